@@ -1,0 +1,1 @@
+"""Scheduler output to events: parsers, the tailer and the Kafka publisher."""

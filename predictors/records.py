@@ -1,0 +1,237 @@
+"""The records that cross every boundary: jobs, events, forecasts and outcomes.
+
+Times are Unix seconds, durations seconds and sizes bytes. Unknown is `None`, never 0 or -1.
+Connectors import this module, so it must stay free of model libraries.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+import orjson
+from msgspec import Meta, Struct
+
+# The bounds keep NaN and infinities out, and every sum of values finite.
+Amount = Annotated[int, Meta(ge=0, le=10**18)] | Annotated[float, Meta(ge=0, le=1e18)]
+Time = Annotated[int, Meta(ge=0, le=10**11)] | Annotated[float, Meta(ge=0, le=1e11)]
+Count = Annotated[int, Meta(ge=0, le=10**18)]
+Name = Annotated[str, Meta(min_length=1, max_length=255)]
+Value = (
+    str | bool | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | Annotated[float, Meta(ge=-1e300, le=1e300)] | None
+)
+
+State = Literal[
+    "pending", "held", "running", "completed", "failed", "timeout", "out_of_memory", "cancelled", "requeued"
+]
+Kind = Literal["submitted", "held", "eligible", "started", "ended", "tick", "capacity", "load", "release"]
+Confidence = Literal["cold", "uncertain", "established"]
+
+OPEN_STATES = frozenset({"pending", "held", "running"})
+JOB_KINDS = ("submitted", "held", "eligible", "started", "ended")
+"""The kinds of event that carry a job, in the order that they take within one second of history."""
+
+
+class RecordError(ValueError):
+    """A record that breaks its schema. The message names the field and the cause."""
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    """One attempt of one job, as known at some moment.
+
+    `attributes` holds further fields known at submit, which may become features. `results` holds
+    all the rest, which never do.
+    """
+
+    job_id: Name
+    cluster: Name
+    user: str | None = None
+    name: str | None = None
+    partition: str | None = None
+    submit_time: Time | None = None
+    eligible_time: Time | None = None
+    start_time: Time | None = None
+    end_time: Time | None = None
+    runtime_seconds: Time | None = None
+    time_limit_seconds: Time | None = None
+    cpus: Amount | None = None
+    gpus: Amount | None = None
+    nodes: Amount | None = None
+    account: str | None = None
+    qos: str | None = None
+    priority: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    array_id: str | None = None
+    attempt: Count = 1
+    reason: str | None = None
+    cpu_seconds: Amount | None = None
+    memory_requested_bytes: Amount | None = None
+    memory_used_bytes: Amount | None = None
+    state: State = "pending"
+    attributes: dict[str, Value] = {}
+    results: dict[str, Value] = {}
+
+    @property
+    def key(self) -> str:
+        """What tells this attempt from all others: ids are reused, and a requeue resets the submit time."""
+        return f"{self.job_id}/{'' if self.submit_time is None else int(self.submit_time)}"
+
+    def request(self) -> Job:
+        """The job as it could be known at submit: the allow-list that keeps outcomes out of forecasts."""
+        return Job(
+            job_id=self.job_id,
+            cluster=self.cluster,
+            user=self.user,
+            name=self.name,
+            partition=self.partition,
+            submit_time=self.submit_time,
+            time_limit_seconds=self.time_limit_seconds,
+            cpus=self.cpus,
+            gpus=self.gpus,
+            nodes=self.nodes,
+            account=self.account,
+            qos=self.qos,
+            array_id=self.array_id,
+            attempt=self.attempt,
+            memory_requested_bytes=self.memory_requested_bytes,
+            attributes=self.attributes,
+        )
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    """Something that happened on a cluster. Events are the only thing that changes an engine.
+
+    An engine skips an event whose `sequence` is not above the highest that it has from that `source`.
+    `retrospective` marks history and catching up. A `capacity` event gives the usable `cpus` of
+    `partition`, or of the whole cluster where that is `None`.
+    """
+
+    schema: Literal[1] = 1
+    cluster: Name
+    source: Name | None = None
+    sequence: Count | None = None
+    time: Time
+    kind: Kind
+    retrospective: bool = False
+    job: Job | None = None
+    partition: str | None = None
+    cpus: Amount | None = None
+
+    def __post_init__(self) -> None:
+        if self.job is None:
+            if self.kind in JOB_KINDS:
+                raise RecordError(f"a `{self.kind}` event needs a `job`")
+        elif self.job.cluster != self.cluster:
+            raise RecordError(f"the event is for cluster {self.cluster!r}, but its job for {self.job.cluster!r}")
+
+
+class Quantiles(Struct, frozen=True):
+    """A range: the outcome stays at or under `p90` nine times in ten, and so on."""
+
+    p10: Amount
+    p50: Amount
+    p90: Amount
+    p95: Amount
+    p99: Amount
+
+
+class Forecast(Struct, frozen=True, kw_only=True):
+    """What an engine expects of one job. Wait and response time count from the job's submit time."""
+
+    schema: Literal[1] = 1
+    id: str
+    cluster: str
+    job_id: str
+    issued_at: Time
+    kind: Literal["submit", "update"] = "submit"
+    revision: int = 0
+    retrospective: bool = False
+    runtime_seconds: Quantiles
+    wait_seconds: Quantiles | None = None
+    response_seconds: Quantiles | None = None
+    memory_bytes: Quantiles | None = None
+    wait_class_probabilities: tuple[float, ...] | None = None
+    confidence: Confidence
+    members: dict[str, dict[str, Amount]] = {}
+
+
+class Score(Struct, frozen=True, kw_only=True):
+    """How one target's forecast fared. `log_error` is |ln((p50 + floor) / (actual + floor))|."""
+
+    actual: Amount
+    forecast: Quantiles
+    log_error: float
+    members: dict[str, Amount] = {}
+    baselines: dict[str, Amount] = {}
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """A finished job beside the forecast, named by `id`, that it judges."""
+
+    schema: Literal[1] = 1
+    id: str
+    cluster: str
+    retrospective: bool = False
+    job: Job
+    errors: dict[str, Score]
+
+
+class TargetStatus(Struct, frozen=True, kw_only=True):
+    """Recent accuracy for one target. `log_error` is keyed by `erelong`, each member and each baseline."""
+
+    scored: int
+    log_error: dict[str, float]
+    coverage: dict[str, float]
+    drifts: int
+    last_drift_at: Time | None
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    """An engine's counters and recent accuracy. `now` is the time of its latest event."""
+
+    cluster: str
+    now: Time
+    events: dict[str, int]
+    duplicates: int
+    forecasts: int
+    outcomes: int
+    expired: int
+    open_jobs: dict[str, int]
+    families: int
+    member_failures: dict[str, int]
+    targets: dict[str, TargetStatus]
+
+
+class JobView(Struct, frozen=True):
+    """A job as an engine knows it, with its latest forecast if it had one."""
+
+    job: Job
+    forecast: Forecast | None
+
+
+R = TypeVar("R", bound=Struct)
+
+
+def encode(record: Struct) -> bytes:
+    """One line of JSON, without the newline."""
+    return orjson.dumps(msgspec.to_builtins(record))
+
+
+def decode(line: bytes | str, kind: type[R]) -> R:
+    """Read one JSON record, or raise `RecordError`."""
+    try:
+        return convert(orjson.loads(line), kind)
+    except orjson.JSONDecodeError as error:
+        raise RecordError(f"not JSON: {error}") from None
+
+
+def convert(data: object, kind: type[R]) -> R:
+    """Build a record from plain data, or raise `RecordError`."""
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        raise RecordError(str(error)) from None
+
+
+def checked(record: R) -> R:
+    """A record built in Python, held to the same bounds as one that came over the wire."""
+    return convert(msgspec.to_builtins(record), type(record))

@@ -1,0 +1,1 @@
+"""Running engines: the Faust worker, the embedded runner, checkpoints, HTTP and metrics."""
