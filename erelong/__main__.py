@@ -1,0 +1,5 @@
+"""`python -m erelong`."""
+
+from erelong.cli import main
+
+main()

@@ -1,0 +1,152 @@
+"""Options and helpers that several commands share."""
+
+from __future__ import annotations
+
+import re
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Self
+
+import typer
+from rich.console import Console
+
+from connectors.errors import InputError, Rejected
+from connectors.options import ReadOptions
+from predictors.settings import Settings
+
+# Job names and paths may hold brackets and colons, which must stay text.
+stdout = Console(markup=False, emoji=False, highlight=False)
+stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+_READING = "Reading logs"
+
+Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Scheduler logs: plain, .gz or .xz.")]
+Cluster = Annotated[str, typer.Option(metavar="NAME", help="The cluster's name.", rich_help_panel=_READING)]
+Format = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The logs' format, if it is not to be detected.", rich_help_panel=_READING),
+]
+Timezone = Annotated[
+    str | None,
+    typer.Option(metavar="ZONE", help="The zone of times that name none, as Europe/Oslo.", rich_help_panel=_READING),
+]
+Year = Annotated[
+    int | None,
+    typer.Option(min=1970, max=9999, metavar="YYYY", help="The year of dates with none.", rich_help_panel=_READING),
+]
+Fields = Annotated[
+    str | None,
+    typer.Option(metavar="A,B", help="The columns of sacct output that has no header.", rich_help_panel=_READING),
+]
+Members = Annotated[
+    str | None,
+    typer.Option(metavar="A,B", help="The models to use.", show_default=",".join(Settings().members)),
+]
+State = Annotated[Path, typer.Option(metavar="DIR", help="A folder of this process's own, kept between runs.")]
+Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve HTTP. Port 0 takes a free one.")]
+Brokers = Annotated[str, typer.Option(metavar="HOST:PORT", help="Kafka brokers, with commas between them.")]
+TopicPrefix = Annotated[str, typer.Option(metavar="NAME", help="What the topics' names start with.")]
+SkipHistory = Annotated[bool, typer.Option("--skip-history", help="Learn from history, but put out nothing for it.")]
+
+DEFAULT_CLUSTER = "default"
+DEFAULT_LISTEN = "127.0.0.1:8642"
+DEFAULT_PREFIX = "erelong"
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def say(text: str, style: str | None = None) -> None:
+    """Tell the user something, on standard error. Escape codes from a log never reach the terminal."""
+    stderr.print(_CONTROL.sub("?", text), style=style, soft_wrap=True)
+
+
+def _split(names: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in names.split(",") if name.strip())
+
+
+def read_options(
+    cluster: str, format: str | None, timezone: str | None, year: int | None, fields: str | None
+) -> ReadOptions:
+    """The reader options as given on the command line. A wrong one is bad usage."""
+    try:
+        return ReadOptions(
+            cluster=cluster, format=format, timezone=timezone, year=year, fields=_split(fields) if fields else None
+        )
+    except (InputError, ValueError) as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def engine_settings(members: str | None) -> Settings:
+    """The engine's settings for `--members`."""
+    try:
+        return Settings() if members is None else Settings(members=_split(members))
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--members") from None
+
+
+def address(text: str, option: str) -> tuple[str, int]:
+    """Split `HOST:PORT`. An IPv6 host goes in brackets."""
+    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):(\d{1,5})", text, re.ASCII)
+    if match is None or int(match[3]) > 65535:
+        raise typer.BadParameter(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9092", param_hint=option)
+    return match[1] or match[2], int(match[3])
+
+
+def broker_list(brokers: str) -> str:
+    """`--brokers`, checked and without spaces."""
+    listed = _split(brokers) or (brokers,)
+    for broker in listed:
+        address(broker, "--brokers")
+    return ",".join(listed)
+
+
+def topic_prefix(prefix: str) -> str:
+    """`--topic-prefix`, held to Kafka's rules for names."""
+    if not re.fullmatch(r"[\w.-]{1,200}", prefix, re.ASCII):
+        raise typer.BadParameter("use 1 to 200 letters, digits, '.', '_' or '-'", param_hint="--topic-prefix")
+    return prefix
+
+
+class RejectReporter:
+    """An `on_reject` that prints the first few unreadable records and, on leaving its `with` block, the total."""
+
+    def __init__(self, shown: int = 20) -> None:
+        self.count = 0
+        self._shown = shown
+
+    def __call__(self, rejected: Rejected) -> None:
+        self.count += 1
+        if self.count <= self._shown:
+            say(f"warning: {rejected}", style="yellow")
+        elif self.count == self._shown + 1:
+            say("warning: further unreadable records are counted, but not shown", style="yellow")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.count:
+            say(f"Skipped {self.count:,} unreadable record{'s' * (self.count != 1)}.", style="yellow")
+
+
+@contextmanager
+def stop_on_signal() -> Iterator[threading.Event]:
+    """An event that SIGINT or SIGTERM sets. A second signal ends the process at once, as a crash would."""
+    stop = threading.Event()
+    signals = (signal.SIGINT, signal.SIGTERM)
+
+    def handle(*_: object) -> None:
+        for number in signals:
+            signal.signal(number, signal.SIG_DFL)
+        # The handler may have interrupted this thread inside `stop.wait`, with the event's lock held.
+        threading.Thread(target=stop.set).start()
+
+    before = [signal.signal(number, handle) for number in signals]
+    try:
+        yield stop
+    finally:
+        for number, handler in zip(signals, before, strict=True):
+            signal.signal(number, handler)

@@ -1,0 +1,25 @@
+"""`erelong jobs`."""
+
+from __future__ import annotations
+
+import sys
+
+from erelong.commands import common
+from predictors.records import encode
+
+
+def jobs(
+    files: common.Files,
+    cluster: common.Cluster = common.DEFAULT_CLUSTER,
+    format: common.Format = None,
+    timezone: common.Timezone = None,
+    year: common.Year = None,
+    fields: common.Fields = None,
+) -> None:
+    """Print the jobs in scheduler logs as JSON, one attempt a line."""
+    from connectors.history import read_jobs
+
+    options = common.read_options(cluster, format, timezone, year, fields)
+    with common.RejectReporter() as on_reject:
+        for job in read_jobs(files, options, on_reject):
+            sys.stdout.buffer.write(encode(job) + b"\n")
