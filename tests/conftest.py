@@ -1,0 +1,30 @@
+import os
+import uuid
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.broker import NoBrokerError, any_broker
+
+# A busy machine must not fail a test.
+settings.register_profile("erelong", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("erelong")
+
+
+@pytest.fixture(scope="session")
+def brokers():
+    """HOST:PORT of a real Kafka broker."""
+    with ExitStack() as stack:
+        try:
+            address = stack.enter_context(any_broker())
+        except NoBrokerError as error:
+            reason = f"no Kafka broker: ERELONG_TEST_BROKERS is not set, Docker does not answer, and {error}"
+            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+        yield address
+
+
+@pytest.fixture
+def prefix():
+    """A topic prefix that no other test uses."""
+    return f"test-{uuid.uuid4().hex[:12]}"
