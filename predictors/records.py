@@ -119,7 +119,7 @@ class Event(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.job is None:
             if self.kind in JOB_KINDS:
-                raise RecordError(f"a `{self.kind}` event needs a `job`")
+                raise RecordError(f"an event of kind `{self.kind}` needs a `job`")
         elif self.job.cluster != self.cluster:
             raise RecordError(f"the event is for cluster {self.cluster!r}, but its job for {self.job.cluster!r}")
 
@@ -135,7 +135,11 @@ class Quantiles(Struct, frozen=True):
 
 
 class Forecast(Struct, frozen=True, kw_only=True):
-    """What an engine expects of one job. Wait and response time count from the job's submit time."""
+    """What an engine expects of one job.
+
+    Wait and response time count from the job's submit time. An update allows for the time already spent, and
+    its `remaining_` ranges count from `issued_at`.
+    """
 
     schema: Literal[1] = 1
     id: str
@@ -149,6 +153,10 @@ class Forecast(Struct, frozen=True, kw_only=True):
     wait_seconds: Quantiles | None = None
     response_seconds: Quantiles | None = None
     memory_bytes: Quantiles | None = None
+    cpu_efficiency: Quantiles | None = None
+    remaining_wait_seconds: Quantiles | None = None
+    remaining_runtime_seconds: Quantiles | None = None
+    timeout_probability: float | None = None
     wait_class_probabilities: tuple[float, ...] | None = None
     confidence: Confidence
     members: dict[str, dict[str, Amount]] = {}
@@ -234,4 +242,8 @@ def convert(data: object, kind: type[R]) -> R:
 
 def checked(record: R) -> R:
     """A record built in Python, held to the same bounds as one that came over the wire."""
-    return convert(msgspec.to_builtins(record), type(record))
+    try:
+        # Unlike JSON, MessagePack keeps a NaN for the bounds to catch.
+        return msgspec.msgpack.decode(msgspec.msgpack.encode(record), type=type(record))
+    except (msgspec.MsgspecError, TypeError, OverflowError, UnicodeError) as error:
+        raise RecordError(str(error)) from None

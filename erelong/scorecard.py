@@ -1,0 +1,139 @@
+"""Scores of a run, worked out from its outcomes."""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rich import box
+from rich.table import Table
+
+from predictors.records import Outcome
+from predictors.settings import MEMBER_NAMES
+from predictors.targets import TARGETS, Target
+
+Column = NDArray[np.float64]
+
+LEVELS = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
+TITLES = {"erelong": "erelong", "limit": "user's limit", "last2": "last-2", "grtp": "GRTP", "river": "River"}
+_OTHERS = ("limit", *MEMBER_NAMES)
+_WIDTH = 3 + len(LEVELS) + len(_OTHERS)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """How one predictor did on one target. `answered` is the share of jobs on which it had an opinion of its own."""
+
+    log_error: float
+    vs_last2: float | None
+    mean_absolute_error: float
+    within_20_percent: float
+    answered: float
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One target's scored jobs, in order of submission.
+
+    Every predictor is judged on the same jobs: where one has no opinion, last-2's stands in for it.
+    """
+
+    target: Target
+    submitted: Column
+    partition: Column
+    actual: Column
+    quantiles: Column
+    opinions: dict[str, Column]
+
+    def __len__(self) -> int:
+        return len(self.actual)
+
+    def part(self, rows: Any) -> Sheet:
+        """The jobs picked by a mask, a slice or a list of rows."""
+        opinions = {name: column[rows] for name, column in self.opinions.items()}
+        columns = (self.submitted, self.partition, self.actual, self.quantiles)
+        return Sheet(self.target, *(column[rows] for column in columns), opinions)  # type: ignore[call-arg, arg-type]
+
+    def points(self, name: str) -> Column:
+        return np.where(np.isnan(self.opinions[name]), self.opinions["last2"], self.opinions[name])
+
+    def errors(self, name: str) -> Column:
+        return np.abs(np.log((self.points(name) + self.target.floor) / (self.actual + self.target.floor)))
+
+    def figures(self, name: str) -> Figures:
+        error, baseline = float(self.errors(name).mean()), float(self.errors("last2").mean())
+        miss = np.abs(self.points(name) - self.actual)
+        return Figures(
+            log_error=error,
+            vs_last2=error / baseline if baseline else None,
+            mean_absolute_error=float(miss.mean()),
+            within_20_percent=float((miss <= 0.2 * self.actual).mean()),
+            answered=float(1 - np.isnan(self.opinions[name]).mean()),
+        )
+
+    def coverage(self) -> dict[str, float]:
+        """For each published quantile, the share of outcomes at or under it."""
+        return dict(zip(LEVELS, (self.actual[:, None] <= self.quantiles).mean(axis=0).tolist(), strict=True))
+
+
+class Scorecard:
+    """Collects outcomes, and scores erelong beside its members and the baselines."""
+
+    def __init__(self) -> None:
+        self.outcomes = 0
+        self.partitions: dict[str, int] = {}
+        self._cells = {name: array("d") for name in TARGETS}
+
+    def add(self, outcome: Outcome) -> None:
+        self.outcomes += 1
+        job = outcome.job
+        partition = self.partitions.setdefault(job.partition or job.qos or "", len(self.partitions))
+        for name, score in outcome.errors.items():
+            # Before anything has finished there is no baseline to compare with.
+            if "last2" in score.baselines:
+                f, known = score.forecast, score.members | score.baselines
+                row = [job.submit_time or job.end_time or 0, partition, score.actual, f.p10, f.p50, f.p90, f.p95, f.p99]
+                self._cells[name].extend(row + [known.get(other, np.nan) for other in _OTHERS])
+
+    def sheets(self) -> dict[str, Sheet]:
+        """A sheet for each target that has scored jobs."""
+        sheets = {}
+        for name, cells in self._cells.items():
+            if cells:
+                rows = np.array(cells).reshape(-1, _WIDTH)
+                rows = rows[np.argsort(rows[:, 0], kind="stable")]
+                others = zip(_OTHERS, rows[:, -len(_OTHERS) :].T, strict=True)
+                opinions = {"erelong": rows[:, 4]} | {n: column for n, column in others if not np.isnan(column).all()}
+                sheets[name] = Sheet(TARGETS[name], rows[:, 0], rows[:, 1], rows[:, 2], rows[:, 3:8], opinions)
+        return sheets
+
+    def table(self) -> Table:
+        sheets = self.sheets()
+        caption = (
+            "Log error is the mean of |ln(forecast / actual)| with a small floor under both: lower is better."
+            if sheets
+            else "Too few jobs have finished to score anything."
+        )
+        table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left", pad_edge=False)
+        table.add_column("target")
+        table.add_column("predictor", no_wrap=True)
+        for heading in ("jobs", "log\nerror", "vs\nlast-2", "within\n20%", "p90\ncovers"):
+            table.add_column(heading, justify="right")
+        for sheet in sheets.values():
+            for name in sheet.opinions:
+                figures, ours = sheet.figures(name), name == "erelong"
+                table.add_row(
+                    sheet.target.short if ours else "",
+                    TITLES[name],
+                    f"{len(sheet):,}" if ours else "",
+                    f"{figures.log_error:.3f}",
+                    "" if figures.vs_last2 is None else f"{figures.vs_last2:.2f}",
+                    f"{figures.within_20_percent:.0%}",
+                    f"{sheet.coverage()['p90']:.1%}" if ours else "",
+                    style="bold" if ours else None,
+                )
+            table.add_section()
+        return table

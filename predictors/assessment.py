@@ -1,0 +1,62 @@
+"""All that the models made of one job. It is kept while the job is open, to learn from and to be judged by."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from predictors.distribution import Distribution
+from predictors.members.base import Opinion
+from predictors.plain import Floats, Plain, pack, unpack
+from predictors.records import Confidence
+from predictors.targets import TARGETS, Target
+
+
+@dataclass(slots=True)
+class Estimate:
+    """One target's distribution, and the opinions behind it. `example` names its place among the examples."""
+
+    distribution: Distribution
+    opinions: dict[str, Opinion]
+    members: dict[str, float]
+    example: int = -1
+
+
+@dataclass(slots=True)
+class Assessment:
+    features: Floats
+    estimates: dict[Target, Estimate]
+    confidence: Confidence
+
+    def snapshot(self) -> Plain:
+        estimates = {target.name: _plain(estimate) for target, estimate in self.estimates.items()}
+        return {"features": pack(self.features), "estimates": estimates, "confidence": self.confidence}
+
+    @classmethod
+    def restore(cls, data: Plain) -> Assessment:
+        estimates = {TARGETS[name]: _estimate(TARGETS[name], plain) for name, plain in data["estimates"].items()}
+        return cls(unpack(data["features"]), estimates, data["confidence"])
+
+
+def _plain(estimate: Estimate) -> Plain:
+    _, logs, ceiling = estimate.distribution
+    return {
+        "logs": pack(logs),
+        "ceiling": ceiling if ceiling < math.inf else None,
+        "opinions": {
+            name: [value, None if memo is None else pack(memo), confidence]
+            for name, (value, memo, confidence) in estimate.opinions.items()
+        },
+        "members": dict(estimate.members),
+        "example": estimate.example,
+    }
+
+
+def _estimate(target: Target, data: Plain) -> Estimate:
+    ceiling = math.inf if data["ceiling"] is None else data["ceiling"]
+    opinions = {
+        name: Opinion(value, memo and unpack(memo), confidence)
+        for name, (value, memo, confidence) in data["opinions"].items()
+    }
+    distribution = Distribution(target, unpack(data["logs"]), ceiling)
+    return Estimate(distribution, opinions, dict(data["members"]), data["example"])

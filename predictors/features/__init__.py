@@ -1,0 +1,153 @@
+"""What is known about a job when it is submitted, as one row of named numbers.
+
+Nearly every feature is a logarithm, and those that are in a target's unit share that target's scale. NaN means
+that there is nothing to say, such as the last runtime of a new user; each model handles that its own way.
+"""
+
+from __future__ import annotations
+
+import math
+from itertools import accumulate
+
+import numpy as np
+
+from predictors.features import queue
+from predictors.features.attributes import Attributes
+from predictors.features.history import BRIEF, STATISTICS, History
+from predictors.features.queue import Place, Queue
+from predictors.plain import Floats, Plain
+from predictors.records import Job
+from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
+
+_WAITS = ("last", "second", "median", "fast", "slow", "spread", "low", "high", "age", "newest", "newest_age")
+_MEMORY = (*BRIEF, "second", "low", "high", "newest", "scaled")
+HISTORIES = {
+    RUNTIME: {
+        **dict.fromkeys(("user", "user_limit", "family_cpus", "exact"), STATISTICS),
+        **dict.fromkeys(("twin", "family", "anyone"), BRIEF),
+        **dict.fromkeys(("account", "cluster"), ("fast", "slow", "scaled_mean", "failed")),
+    },
+    WAIT: dict.fromkeys(("cluster", "queue", "size_class", "user", "exact"), _WAITS),
+    RESPONSE: dict.fromkeys(("user", "exact"), ("last", "median", "slow", "newest")),
+    MEMORY: {
+        **dict.fromkeys(("user", "family", "family_cpus", "exact"), _MEMORY),
+        **dict.fromkeys(("twin", "anyone", "cluster"), ("last", "median", "scaled_mean")),
+    },
+    EFFICIENCY: dict.fromkeys(("user", "family_cpus", "exact", "cluster"), BRIEF[:-1]),
+}
+REQUEST = (
+    "limit",
+    "cpus",
+    "gpus",
+    "nodes",
+    "memory",
+    "area",
+    "attempt",
+    "in_array",
+    "odd_limit",
+    "hour",
+    "hour_sine",
+    "hour_cosine",
+    "weekday",
+    "weekend",
+)
+
+_BLOCKS = [
+    [f"request.{name}" for name in REQUEST],
+    Attributes.names,
+    Queue.names,
+    *(History(target, scopes).names for target, scopes in HISTORIES.items()),
+]
+NAMES = tuple(name for block in _BLOCKS for name in block)
+COLUMN = {name: column for column, name in enumerate(NAMES)}
+_REQUEST, _ATTRIBUTES, _QUEUE, *_HISTORIES = (
+    slice(end - len(block), end) for block, end in zip(_BLOCKS, accumulate(map(len, _BLOCKS)), strict=True)
+)
+_USUAL_RUNTIME = [COLUMN[f"runtime.{name}"] for name in ("exact.median", "user.median", "cluster.slow")]
+
+DEFAULT_RUNTIME = 3600
+"""What is assumed of a job with no limit, on a cluster where nothing has finished yet."""
+
+
+class Features:
+    """All the state that features are read from."""
+
+    def __init__(self) -> None:
+        self.attributes = Attributes()
+        self.queue = Queue()
+        self._histories = {target: History(target, scopes) for target, scopes in HISTORIES.items()}
+
+    @property
+    def families(self) -> int:
+        """How many groups of similar jobs have a runtime history."""
+        return len(self._histories[RUNTIME].table)
+
+    def describe(self, job: Job, scopes: dict[str, str], now: float) -> Floats:
+        """A job's features, in the order of `NAMES`. It changes nothing."""
+        out = np.empty(len(NAMES))
+        out[_REQUEST] = _request(job, now)
+        self.attributes.describe(job.attributes, out[_ATTRIBUTES])
+        for (target, history), columns in zip(self._histories.items(), _HISTORIES, strict=True):
+            history.describe(scopes, now, _requested(job, target), out[columns])
+        usual = next((RUNTIME.value(log) for k in _USUAL_RUNTIME if not math.isnan(log := out[k])), DEFAULT_RUNTIME)
+        self.queue.describe(place_of(job, scopes, usual, now, running=False), now, out[_QUEUE])
+        return out.astype(np.float32)
+
+    def submit(self, job: Job, scopes: dict[str, str], now: float) -> None:
+        self.attributes.admit(job.attributes, now)
+        self.queue.submit([scopes[scope] for scope in queue.SCOPES], now)
+
+    def learn(self, job: Job, scopes: dict[str, str], target: Target, actual: float, now: float, failed: bool) -> None:
+        submitted = now if job.submit_time is None else float(job.submit_time)
+        self._histories[target].learn(scopes, now, _requested(job, target), float(actual), submitted, failed)
+        if target is RUNTIME and job.attributes:
+            self.attributes.learn(job.attributes, RUNTIME.log(actual))
+
+    def snapshot(self) -> Plain:
+        histories = {target.name: history.table.snapshot() for target, history in self._histories.items()}
+        return {"attributes": self.attributes.snapshot(), "queue": self.queue.snapshot(), "histories": histories}
+
+    def restore(self, data: Plain) -> None:
+        self.attributes.restore(data["attributes"])
+        self.queue.restore(data["queue"])
+        for target, history in self._histories.items():
+            history.table.restore(data["histories"][target.name])
+
+
+def place_of(job: Job, scopes: dict[str, str], expected: float, since: float, *, running: bool) -> Place:
+    """How a job counts in the queue. One with no limit is taken to be allowed far more than it needs."""
+    limit = job.time_limit_seconds or 4 * max(expected, DEFAULT_RUNTIME)
+    keys = [scopes[scope] for scope in queue.SCOPES]
+    return Place(keys, math.ceil(job.cpus or 1), int(min(expected, limit)) + 1, int(limit) + 1, since, running)
+
+
+def _requested(job: Job, target: Target) -> float:
+    """What a target tends to be in proportion to, or 0 if the job has no such thing."""
+    if target is RUNTIME:
+        return float(job.time_limit_seconds or 0)
+    if target is MEMORY:
+        return float(job.memory_requested_bytes or job.cpus or 0)
+    return 0.0
+
+
+def _request(job: Job, now: float) -> tuple[float, ...]:
+    limit, memory, nan = job.time_limit_seconds, job.memory_requested_bytes, math.nan
+    # Hours and days are UTC. A site's own zone only shifts them, which the models learn.
+    hour, weekday = now % 86400 / 3600, (now / 86400 + 3) % 7
+    return (
+        RUNTIME.log(limit) if limit else nan,
+        math.log1p(job.cpus) if job.cpus else nan,
+        math.log1p(job.gpus or 0),
+        math.log1p(job.nodes) if job.nodes else nan,
+        MEMORY.log(memory) if memory else nan,
+        math.log1p(limit * job.cpus) if limit and job.cpus else nan,
+        math.log1p(job.attempt),
+        job.array_id is not None,
+        # A limit such as 47 minutes was worked out; one such as 4 hours was not.
+        (limit % 3600 > 0) + (limit % 600 > 0) if limit else nan,
+        hour,
+        math.sin(hour * math.tau / 24),
+        math.cos(hour * math.tau / 24),
+        weekday,
+        weekday >= 5,
+    )

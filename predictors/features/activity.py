@@ -1,0 +1,103 @@
+"""The pace of each scope: how often it submits and starts jobs, and how much it has had running."""
+
+from __future__ import annotations
+
+import math
+
+from numba import njit
+
+from predictors.plain import Floats, Indices
+from predictors.table import Table
+
+STATISTICS = ("since_submit", "submit_gap", "burst", "submit_rate", "start_rate", "daily_starts", "usage")
+CAPACITY = 60_000
+BURST_GAP = 120
+"""Submissions at most this many seconds apart are one burst."""
+
+_TIME, _SUBMIT_TIME, _GAP, _BURST, _SUBMITS, _STARTS, _DAILY_STARTS, _USAGE, _PEAK_CPUS, _PEAK_JOBS = range(10)
+_HOUR, _DAY = 3600.0, 86400.0
+_USAGE_MEMORY, _PEAK_MEMORY = 5 * _DAY, 120 * _DAY
+_WIDTH = len(STATISTICS)
+
+
+class Activity:
+    """Decaying counts for each scope. Unlike the queue's totals, they outlive the scope's open jobs."""
+
+    def __init__(self) -> None:
+        self.table = Table(10, CAPACITY)
+
+    def submitted(self, keys: list[str], now: float) -> None:
+        rows = self.table.claim(keys)
+        _submitted(self.table.cells, rows, now)
+
+    def started(self, keys: list[str], now: float, running: Floats) -> None:
+        """`running` holds the CPUs and the jobs that each scope now has running."""
+        rows = self.table.claim(keys)
+        _started(self.table.cells, rows, now, running)
+
+    def ended(self, keys: list[str], now: float, cpu_seconds: float) -> None:
+        rows = self.table.claim(keys)
+        _ended(self.table.cells, rows, now, cpu_seconds)
+
+    def describe(self, keys: list[str], now: float, out: Floats, peaks: Floats) -> None:
+        """Write each scope's statistics to a row of `out`, and its peak CPUs and jobs to a row of `peaks`."""
+        _describe(self.table.cells, self.table.find(keys), now, out, peaks)
+
+
+@njit(cache=True)
+def _decay(row: Floats, now: float) -> None:
+    elapsed = now - row[_TIME]
+    if elapsed > 0:
+        hourly = math.exp(-elapsed / _HOUR)
+        row[_SUBMITS] *= hourly
+        row[_STARTS] *= hourly
+        row[_DAILY_STARTS] *= math.exp(-elapsed / _DAY)
+        row[_USAGE] *= math.exp(-elapsed / _USAGE_MEMORY)
+        peak = math.exp(-elapsed / _PEAK_MEMORY)
+        row[_PEAK_CPUS] *= peak
+        row[_PEAK_JOBS] *= peak
+        row[_TIME] = now
+
+
+@njit(cache=True)
+def _submitted(cells: Floats, rows: Indices, now: float) -> None:
+    for index in rows:
+        row = cells[index]
+        _decay(row, now)
+        row[_GAP] = now - row[_SUBMIT_TIME] if row[_BURST] else math.nan
+        row[_BURST] = row[_BURST] + 1 if row[_GAP] <= BURST_GAP else 1
+        row[_SUBMIT_TIME] = now
+        row[_SUBMITS] += 1
+
+
+@njit(cache=True)
+def _started(cells: Floats, rows: Indices, now: float, running: Floats) -> None:
+    for scope in range(len(rows)):
+        row = cells[rows[scope]]
+        _decay(row, now)
+        row[_STARTS] += 1
+        row[_DAILY_STARTS] += 1
+        row[_PEAK_CPUS] = max(row[_PEAK_CPUS], running[scope, 0])
+        row[_PEAK_JOBS] = max(row[_PEAK_JOBS], running[scope, 1])
+
+
+@njit(cache=True)
+def _ended(cells: Floats, rows: Indices, now: float, cpu_seconds: float) -> None:
+    for index in rows:
+        _decay(cells[index], now)
+        cells[index, _USAGE] += cpu_seconds
+
+
+@njit(cache=True)
+def _describe(cells: Floats, rows: Indices, now: float, out: Floats, peaks: Floats) -> None:
+    for scope in range(len(rows)):
+        row = cells[rows[scope]].copy()
+        _decay(row, now)
+        since = now - row[_SUBMIT_TIME] if row[_BURST] else math.nan
+        out[scope, 0], out[scope, 1] = since, row[_GAP] if row[_BURST] else math.nan
+        out[scope, 2] = row[_BURST] if since <= BURST_GAP else 0
+        out[scope, 3], out[scope, 4] = row[_SUBMITS], row[_STARTS]
+        out[scope, 5], out[scope, 6] = row[_DAILY_STARTS], row[_USAGE]
+        for k in range(_WIDTH):
+            out[scope, k] = math.log1p(out[scope, k])
+        peaks[scope, 0], peaks[scope, 1] = row[_PEAK_CPUS], row[_PEAK_JOBS]

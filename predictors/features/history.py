@@ -1,0 +1,136 @@
+"""What similar jobs came to: running statistics of one target's outcomes, for each scope."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import njit
+
+from predictors.plain import Floats, Indices
+from predictors.table import Table
+from predictors.targets import Target
+
+STATISTICS = (
+    "last",  # the latest outcome, then the two before it
+    "second",
+    "third",
+    "median",  # of the latest nine
+    "fast",  # means that forget quickly and slowly
+    "slow",
+    "spread",
+    "low",  # extremes that decay towards newer outcomes
+    "high",
+    "count",
+    "age",  # of the latest outcome
+    "newest",  # the outcome of the job that was submitted last
+    "newest_age",
+    "scaled",  # the latest outcome and the mean one, in proportion to this job's request
+    "scaled_mean",
+    "used_up",  # the share of jobs that used all that they asked for
+    "failed",
+)
+BRIEF = ("last", "median", "slow", "spread", "count", "age", "scaled_mean")
+CAPACITY = 60_000
+
+_COUNT, _TIME, _FAST, _SLOW, _SPREAD, _LOW, _HIGH, _NEWEST, _NEWEST_TIME = range(9)
+_SHARE, _SHARE_MEAN, _USED_UP, _FAILED, _RECENT = range(9, 14)
+_KEPT = 9
+_WIDTH = len(STATISTICS)
+
+
+class History:
+    """Outcomes of one target. `scopes` gives, for each scope, the statistics that become features."""
+
+    def __init__(self, target: Target, scopes: dict[str, tuple[str, ...]]) -> None:
+        self.names = [f"{target.short}.{scope}.{name}" for scope, names in scopes.items() for name in names]
+        self.table = Table(_RECENT + _KEPT, CAPACITY)
+        self._floor = float(target.floor)
+        self._scopes = list(scopes)
+        self._wanted = np.array([[name in names for name in STATISTICS] for names in scopes.values()])
+
+    def describe(self, scopes: dict[str, str], now: float, request: float, out: Floats) -> None:
+        """Write the features to `out`. `request` is what the job asked for, or 0 if that is unknown."""
+        rows = self.table.find([scopes[scope] for scope in self._scopes])
+        _describe(self.table.cells, rows, self._wanted, now, request, self._floor, out)
+
+    def learn(
+        self, scopes: dict[str, str], now: float, request: float, actual: float, submitted: float, failed: bool
+    ) -> None:
+        rows = self.table.claim([scopes[scope] for scope in self._scopes])
+        _learn(self.table.cells, rows, now, request, self._floor, actual, submitted, failed)
+
+
+@njit(cache=True)
+def _learn(
+    cells: Floats,
+    rows: Indices,
+    now: float,
+    request: float,
+    floor: float,
+    actual: float,
+    submitted: float,
+    failed: bool,
+) -> None:
+    y = math.log(actual + floor)
+    share = math.log((actual + floor / 60) / request) if request > 0 else math.nan
+    for index in rows:
+        row = cells[index]
+        first = row[_COUNT] == 0
+        row[_COUNT] += 1
+        # Each mean is a plain one until it has enough outcomes to start forgetting.
+        fast, middling, slow = max(0.4, 1 / row[_COUNT]), max(0.15, 1 / row[_COUNT]), max(0.05, 1 / row[_COUNT])
+        if not first:
+            row[_SPREAD] += max(0.15, 1 / (row[_COUNT] - 1)) * (abs(y - row[_FAST]) - row[_SPREAD])
+        row[_FAST] += fast * (y - row[_FAST])
+        row[_SLOW] += slow * (y - row[_SLOW])
+        row[_LOW] = y if first else min(y, row[_LOW] + 0.05 * (y - row[_LOW]))
+        row[_HIGH] = y if first else max(y, row[_HIGH] + 0.05 * (y - row[_HIGH]))
+        if submitted >= row[_NEWEST_TIME]:
+            row[_NEWEST], row[_NEWEST_TIME] = y, submitted
+        if first or math.isnan(row[_SHARE_MEAN]):
+            row[_SHARE_MEAN] = share
+        elif request > 0:
+            row[_SHARE_MEAN] += middling * (share - row[_SHARE_MEAN])
+        row[_SHARE] = share
+        row[_USED_UP] += middling * ((0 < 0.97 * request <= actual) - row[_USED_UP])
+        row[_FAILED] += fast * (failed - row[_FAILED])
+        row[_TIME] = now
+        for k in range(_RECENT + _KEPT - 1, _RECENT, -1):
+            row[k] = row[k - 1]
+        row[_RECENT] = y
+
+
+@njit(cache=True)
+def _describe(
+    cells: Floats, rows: Indices, wanted: Floats, now: float, request: float, floor: float, out: Floats
+) -> None:
+    values, ranked, written = np.empty(_WIDTH), np.empty(_KEPT), 0
+    for scope in range(len(rows)):
+        row = cells[rows[scope]]
+        count = int(row[_COUNT])
+        values[:] = math.nan
+        values[9] = math.log1p(count)
+        if count:
+            kept = min(count, _KEPT)
+            for k in range(kept):
+                place = k
+                while place and ranked[place - 1] > row[_RECENT + k]:
+                    ranked[place] = ranked[place - 1]
+                    place -= 1
+                ranked[place] = row[_RECENT + k]
+            for k in range(min(count, 3)):
+                values[k] = row[_RECENT + k]
+            values[3] = (ranked[kept // 2] + ranked[(kept - 1) // 2]) / 2
+            values[4], values[5], values[7], values[8] = row[_FAST], row[_SLOW], row[_LOW], row[_HIGH]
+            values[6] = row[_SPREAD] if count > 1 else math.nan
+            values[10] = math.log1p(max(now - row[_TIME], 0.0))
+            values[11], values[12] = row[_NEWEST], math.log1p(max(now - row[_NEWEST_TIME], 0.0))
+            if request > 0:
+                values[13] = math.log(math.exp(row[_SHARE]) * request + floor * 59 / 60)
+                values[14] = math.log(math.exp(row[_SHARE_MEAN]) * request + floor * 59 / 60)
+            values[15], values[16] = row[_USED_UP], row[_FAILED]
+        for k in range(_WIDTH):
+            if wanted[scope, k]:
+                out[written] = values[k]
+                written += 1

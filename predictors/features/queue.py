@@ -1,0 +1,184 @@
+"""The live queue: what is waiting and running in each scope of a job."""
+
+from __future__ import annotations
+
+import math
+from collections import OrderedDict, defaultdict
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from predictors.features import activity, projection
+from predictors.features.activity import Activity
+from predictors.features.projection import Roster
+from predictors.plain import Floats, Plain
+
+SCOPES = ("cluster", "partition", "size_class", "user", "exact")
+STATISTICS = (
+    "waiting_jobs",
+    "waiting_cpus",
+    "waiting_work",
+    "running_jobs",
+    "running_cpus",
+    "oldest_waiting",
+    "newest_waiting",
+    "oldest_running",
+    "newest_running",
+    "free_cpus",  # against the capacity, or against the most that the scope has had running
+    "room",  # the free CPUs over the job's own
+    "free_jobs",
+    "drain_time",  # for the waiting work, on the CPUs that the scope has now
+    "turn_time",  # for the waiting jobs, at the pace at which the scope's jobs have been starting
+)
+MOST_CAPACITIES = 1000
+
+_TOTALS = 9
+
+
+class Place(NamedTuple):
+    """A job's place in the queue. Whole numbers keep the totals exact, however many jobs pass through."""
+
+    keys: list[str]
+    cpus: int
+    expected: int
+    limit: int
+    since: float
+    running: bool
+
+
+class _Side:
+    """The waiting, or the running, jobs of one scope."""
+
+    __slots__ = ("cpus", "since", "work")
+
+    def __init__(self) -> None:
+        self.since: OrderedDict[str, float] = OrderedDict()
+        self.cpus = self.work = 0
+
+    def ages(self, now: float) -> tuple[float, float]:
+        if not self.since:
+            return math.nan, math.nan
+        times = self.since.values()
+        return now - next(iter(times)), now - next(reversed(times))
+
+
+_NO_SIDE, _NO_ROSTER = _Side(), Roster()
+
+
+class Queue:
+    """Totals of the open jobs that compete for CPUs. Held jobs are not in it."""
+
+    names = (
+        *(f"queue.{scope}.{name}" for scope in SCOPES for name in (*STATISTICS, *activity.STATISTICS)),
+        *(f"backfill.{name}" for name in projection.NAMES),
+    )
+
+    def __init__(self) -> None:
+        self._places: dict[str, Place] = {}
+        # Both are pairs of waiting and running, so `Place.running` picks one.
+        self._sides: tuple[defaultdict[str, _Side], ...] = (defaultdict(_Side), defaultdict(_Side))
+        self._rosters: tuple[defaultdict[str, Roster], ...] = (defaultdict(Roster), defaultdict(Roster))
+        self._capacities: dict[str, float] = {}
+        self._activity = Activity()
+
+    def set_capacity(self, scope_key: str, cpus: float | None) -> None:
+        """State a scope's usable CPUs, or with `None` go back to learning them from the most seen in use."""
+        self._capacities.pop(scope_key, None)
+        if cpus is not None and len(self._capacities) < MOST_CAPACITIES:
+            self._capacities[scope_key] = cpus
+
+    def submit(self, keys: list[str], now: float) -> None:
+        self._activity.submitted(keys, now)
+
+    def enter(self, key: str, place: Place, now: float) -> None:
+        """Put a job among the waiting or the running ones, in place of wherever it was."""
+        self.leave(key, now)
+        self._add(key, place)
+        if place.running:
+            sides = [self._sides[True][scope] for scope in place.keys]
+            self._activity.started(place.keys, now, np.array([(side.cpus, len(side.since)) for side in sides], float))
+
+    def leave(self, key: str, now: float) -> None:
+        place = self._places.pop(key, None)
+        if place is None:
+            return
+        sides, rosters = self._sides[place.running], self._rosters[place.running]
+        for scope in place.keys:
+            side = sides[scope]
+            del side.since[key]
+            side.cpus -= place.cpus
+            side.work -= place.cpus * place.expected
+            if not side.since:
+                del sides[scope]
+        roster = rosters[place.keys[1]]
+        roster.remove(key)
+        if not roster:
+            del rosters[place.keys[1]]
+        if place.running:
+            self._activity.ended(place.keys, now, float(place.cpus * max(now - place.since, 0)))
+
+    def _add(self, key: str, place: Place) -> None:
+        self._places[key] = place
+        sides = self._sides[place.running]
+        for scope in place.keys:
+            side = sides[scope]
+            side.since[key] = place.since
+            side.cpus += place.cpus
+            side.work += place.cpus * place.expected
+        self._rosters[place.running][place.keys[1]].add(key, place.cpus, place.since, place.expected, place.limit)
+
+    def describe(self, place: Place, now: float, out: Floats) -> None:
+        """Write the features in `names` for a job that would take `place`."""
+        totals: list[float] = []
+        for scope in place.keys:
+            waiting, running = self._sides[False].get(scope, _NO_SIDE), self._sides[True].get(scope, _NO_SIDE)
+            totals += len(waiting.since), waiting.cpus, waiting.work, len(running.since), running.cpus
+            totals += waiting.ages(now)
+            totals += running.ages(now)
+        scopes = out[: -len(projection.NAMES)].reshape(len(SCOPES), -1)
+        peaks = np.empty((len(SCOPES), 2))
+        self._activity.describe(place.keys, now, scopes[:, len(STATISTICS) :], peaks)
+        if self._capacities:
+            peaks[:2, 0] = [self._capacities.get(place.keys[k], peaks[k, 0]) for k in (0, 1)]
+        _describe(np.array(totals, float), peaks, float(place.cpus), scopes)
+        partition = place.keys[1]
+        projection.project(
+            self._rosters[True].get(partition, _NO_ROSTER).cells,
+            self._rosters[False].get(partition, _NO_ROSTER).cells,
+            now,
+            peaks[1, 0],
+            float(self._sides[False].get(partition, _NO_SIDE).work),
+            np.array((place.cpus, place.expected, place.limit), float),
+            out[-len(projection.NAMES) :],
+        )
+
+    def snapshot(self) -> Plain:
+        return {
+            "places": {key: list(place) for key, place in self._places.items()},
+            "capacities": dict(self._capacities),
+            "activity": self._activity.table.snapshot(),
+        }
+
+    def restore(self, data: Plain) -> None:
+        for key, place in data["places"].items():
+            self._add(key, Place(*place))
+        self._capacities = dict(data["capacities"])
+        self._activity.table.restore(data["activity"])
+
+
+@njit(cache=True)
+def _describe(totals: Floats, peaks: Floats, cpus: float, out: Floats) -> None:
+    for scope in range(len(out)):
+        own, row = totals[scope * _TOTALS : (scope + 1) * _TOTALS], out[scope]
+        waiting_jobs, waiting_work, running_jobs, running_cpus = own[0], own[2], own[3], own[4]
+        for k in range(5):
+            row[k] = math.log1p(own[k])
+        for k in range(5, _TOTALS):
+            row[k] = math.nan if math.isnan(own[k]) else math.log(max(own[k], 0.0) + 60)
+        free = max(peaks[scope, 0] - running_cpus, 0.0)
+        row[9], row[10] = math.log1p(free), math.log((free + 0.5) / cpus)
+        row[11] = math.log1p(max(peaks[scope, 1] - running_jobs, 0.0))
+        row[12] = math.log(waiting_work / max(running_cpus, cpus) + 60)
+        starts_a_second = math.expm1(row[18]) / 3600 + math.expm1(row[19]) / 86400
+        row[13] = math.log(2 * waiting_jobs / (starts_a_second + 1e-5) + 60)

@@ -1,0 +1,79 @@
+"""From an open job's distributions to its forecast record, as of a given moment."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import msgspec
+
+from predictors.assessment import Assessment
+from predictors.distribution import Distribution
+from predictors.ledger import Entry
+from predictors.records import Forecast, Quantiles
+from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, WAIT_CLASS_EDGES
+
+NEAR_LIMIT = 0.98
+"""A job that reaches this share of its limit is counted as timing out."""
+
+_astuple = msgspec.structs.astuple
+
+
+def held_for(entry: Entry) -> float:
+    """The part of a job's wait that passed before it could start. Models learn only the part after it."""
+    submitted = entry.request.submit_time
+    return 0 if entry.queued_at is None or submitted is None else max(entry.queued_at - submitted, 0)
+
+
+def forecast_of(entry: Entry, assessment: Assessment, now: float, revision: int, retrospective: bool) -> Forecast:
+    """A job's forecast, given that it has come as far as it has by `now`."""
+    job, estimates = entry.request, assessment.estimates
+    ran = 0 if entry.started_at is None else max(now - entry.started_at, 0)
+    runtime = estimates[RUNTIME].distribution.beyond(ran)
+    runtimes = runtime.quantiles()
+    waits = responses = remaining_wait = classes = None
+    if entry.started_at is not None:
+        if job.submit_time is not None and revision:
+            waited = round(max(entry.started_at - job.submit_time, 0))
+            waits, responses = Quantiles(*[waited] * 5), runtime.quantiles(waited)
+    elif entry.queued_at is not None and WAIT in estimates:
+        held, queued = held_for(entry), max(now - entry.queued_at, 0)
+        first = estimates[WAIT].distribution
+        wait = first.beyond(queued)
+        waits, responses = wait.quantiles(held), estimates[RESPONSE].distribution.quantiles(held)
+        if queued:
+            responses = _delayed(responses, first.quantiles(held), waits)
+        responses = Quantiles(*map(max, _astuple(responses), _astuple(waits), _astuple(runtimes)))
+        classes = _classes(wait, held)
+        remaining_wait = wait.quantiles(-queued) if revision else None
+    limit = job.time_limit_seconds
+    return Forecast(
+        id=f"{job.cluster}/{entry.key}/{f'update-{revision}' if revision else 'submit'}",
+        cluster=job.cluster,
+        job_id=job.job_id,
+        issued_at=now,
+        kind="update" if revision else "submit",
+        revision=revision,
+        retrospective=retrospective,
+        runtime_seconds=runtimes,
+        wait_seconds=waits,
+        response_seconds=responses,
+        memory_bytes=estimates[MEMORY].distribution.quantiles() if MEMORY in estimates else None,
+        cpu_efficiency=estimates[EFFICIENCY].distribution.quantiles() if EFFICIENCY in estimates else None,
+        remaining_wait_seconds=remaining_wait,
+        remaining_runtime_seconds=None if entry.started_at is None else runtime.quantiles(-ran),
+        timeout_probability=round(1 - runtime.chance_below(NEAR_LIMIT * limit), 4) if limit else None,
+        wait_class_probabilities=classes,
+        confidence=assessment.confidence,
+        members={target.name: estimate.members for target, estimate in estimates.items() if estimate.members},
+    )
+
+
+def _delayed(responses: Quantiles, before: Quantiles, after: Quantiles) -> Quantiles:
+    """Each response quantile, later by as much as the wait's has grown."""
+    moved = zip(_astuple(responses), _astuple(before), _astuple(after), strict=True)
+    return Quantiles(*sorted(response + new - old for response, old, new in moved))
+
+
+def _classes(wait: Distribution, held: float) -> tuple[float, ...]:
+    below = [0.0, *[round(wait.chance_below(edge - held), 5) for edge in WAIT_CLASS_EDGES], 1.0]
+    return tuple([round(upper - lower, 5) for lower, upper in pairwise(below)])

@@ -1,0 +1,145 @@
+"""The jobs that an engine knows: the open ones, and those that closed lately."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from predictors.assessment import Assessment
+from predictors.features.scopes import scopes_of
+from predictors.plain import Plain
+from predictors.records import Forecast, Job, JobView, Score
+
+CLOSED_KEYS = 100_000
+"""How many closed jobs are recognised when their events come again."""
+CLOSED_VIEWS = 2_000
+"""How many closed jobs can still be looked up."""
+
+
+@dataclass(slots=True)
+class Entry:
+    """An open job. `request` is kept as first seen, since schedulers overwrite it later."""
+
+    key: str
+    request: Job
+    scopes: dict[str, str]
+    job: Job
+    queued_at: float | None = None
+    started_at: float | None = None
+    assessment: Assessment | None = None
+    judged: Forecast | None = None
+    forecast: Forecast | None = None
+    scores: dict[str, Score] = field(default_factory=dict)
+    due: float = 0.0
+
+    def snapshot(self) -> Plain:
+        plain: Plain = msgspec.to_builtins({name: getattr(self, name) for name in _SAVED})
+        return plain | {"assessment": self.assessment and self.assessment.snapshot()}
+
+    @classmethod
+    def restore(cls, data: Plain) -> Entry:
+        values = {name: msgspec.convert(data[name], kind) for name, kind in _SAVED.items()}
+        assessment = data["assessment"] and Assessment.restore(data["assessment"])
+        return cls(**values, scopes=scopes_of(values["request"]), assessment=assessment)
+
+
+_SAVED: dict[str, object] = {
+    "key": str,
+    "request": Job,
+    "job": Job,
+    "queued_at": int | float | None,
+    "started_at": int | float | None,
+    "judged": Forecast | None,
+    "forecast": Forecast | None,
+    "scores": dict[str, Score],
+    "due": int | float,
+}
+
+
+class Ledger:
+    """Finds the job that an event is about, and wakes open jobs when they are due for a new look."""
+
+    def __init__(self) -> None:
+        self._open: OrderedDict[str, Entry] = OrderedDict()
+        self._latest: dict[str, Entry] = {}
+        self._closed: OrderedDict[str, None] = OrderedDict()
+        self._views: OrderedDict[str, JobView] = OrderedDict()
+        self._alarms: list[tuple[float, str]] = []
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def states(self) -> Counter[str]:
+        return Counter(entry.job.state for entry in self._open.values())
+
+    def oldest(self) -> Entry:
+        return next(iter(self._open.values()))
+
+    def find(self, job: Job) -> Entry | None:
+        """The open attempt that `job` describes. Where either lacks a submit time, the id alone decides."""
+        if entry := self._open.get(job.key):
+            return entry
+        entry = self._latest.get(job.job_id)
+        if entry and job.key not in self._closed and None in (job.submit_time, entry.request.submit_time):
+            return entry
+        return None
+
+    def latest(self, job_id: str) -> Entry | JobView | None:
+        return self._latest.get(job_id) or self._views.get(job_id)
+
+    def is_closed(self, job: Job) -> bool:
+        return job.key in self._closed
+
+    def open(self, entry: Entry) -> None:
+        self._open[entry.key] = self._latest[entry.request.job_id] = entry
+
+    def close(self, entry: Entry, *, ended: bool) -> None:
+        """Take a job off the books. One that is given up on, and has not `ended`, may still report its end."""
+        job_id = entry.request.job_id
+        self._open.pop(entry.key, None)
+        if self._latest.get(job_id) is entry:
+            del self._latest[job_id]
+        if ended:
+            for key in (entry.key, entry.job.key, f"{job_id}/"):
+                self._closed[key] = None
+            while len(self._closed) > 2 * CLOSED_KEYS:
+                self._closed.popitem(last=False)
+            self._views.pop(job_id, None)
+            self._views[job_id] = JobView(entry.job, entry.forecast)
+            if len(self._views) > CLOSED_VIEWS:
+                self._views.popitem(last=False)
+
+    def wake_at(self, entry: Entry, time: float) -> None:
+        """Set a job's one alarm. The heap keeps replaced alarms until they surface or pile up."""
+        entry.due = time
+        heapq.heappush(self._alarms, (time, entry.key))
+        if len(self._alarms) > 4 * len(self._open) + 1000:
+            self._reset_alarms()
+
+    def due_before(self, time: float) -> Iterator[Entry]:
+        while self._alarms and self._alarms[0][0] < time:
+            due, key = heapq.heappop(self._alarms)
+            if (entry := self._open.get(key)) and entry.due == due:
+                yield entry
+
+    def _reset_alarms(self) -> None:
+        self._alarms = sorted((entry.due, key) for key, entry in self._open.items())
+
+    def snapshot(self) -> Plain:
+        return {
+            "open": [entry.snapshot() for entry in self._open.values()],
+            "latest": sorted(entry.key for entry in self._latest.values()),
+            "closed": list(self._closed),
+            "views": msgspec.to_builtins(list(self._views.values())),
+        }
+
+    def restore(self, data: Plain) -> None:
+        self._open = OrderedDict((entry.key, entry) for entry in map(Entry.restore, data["open"]))
+        self._latest = {self._open[key].request.job_id: self._open[key] for key in data["latest"]}
+        self._closed = OrderedDict.fromkeys(data["closed"])
+        self._views = OrderedDict((view.job.job_id, view) for view in msgspec.convert(data["views"], list[JobView]))
+        self._reset_alarms()

@@ -1,0 +1,41 @@
+"""What every member is given, and what it must offer."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+from predictors.plain import Floats, Plain
+from predictors.records import Confidence, Job
+from predictors.targets import Target
+
+
+class Case(NamedTuple):
+    """A job as it was known when it was forecast. `features` is `None` if it was first seen finished."""
+
+    job: Job
+    scopes: dict[str, str]
+    features: Floats | None
+
+
+class Opinion(NamedTuple):
+    """A member's answer for one target. `memo` comes back to the member with the outcome."""
+
+    value: float
+    memo: Floats | None = None
+    confidence: Confidence | None = None
+
+
+class Member(Protocol):
+    """A model that gives point forecasts. The tests hold every member to the same laws."""
+
+    def predict(self, case: Case, targets: tuple[Target, ...]) -> dict[Target, Opinion]:
+        """Opinions on those of `targets` that it can say something about. It changes nothing."""
+
+    def learn(self, case: Case, target: Target, actual: float, opinion: Opinion | None) -> None:
+        """Take in an outcome, with the opinion that it gave at the time, if any."""
+
+    def snapshot(self) -> Plain:
+        """Its whole state, as plain JSON data."""
+
+    def restore(self, data: Plain) -> None:
+        """Take on the state from a snapshot. It is called once, on a new member."""

@@ -1,0 +1,137 @@
+"""GRTP's instantiated catalogues (iWHCs) for one target, and the discounted-reward choice among them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import njit
+
+from predictors.members.base import Opinion
+from predictors.members.grtp import tbqt
+from predictors.plain import Floats, Indices, Plain, pack, unpack
+from predictors.table import Table
+from predictors.targets import Target
+
+WINDOW = 24
+"""How many outcomes a catalogue keeps."""
+CAPACITY = 60_000
+
+# A threshold is the larger of so many seconds and a share of the newest outcome. The thesis's values come first.
+THRESHOLDS = ((180, 0), (30, 0), (1800, 0), (10, 0.25))
+DISCOUNTS = (0.8, 0.5, 0.95)
+GOOD_ERROR = 0.25
+"""A catalogue is past the doubtful stage once it has three errors, and their discounted mean is below this."""
+
+_COUNT, _SCORED, _SCORES = range(3)
+
+
+class Catalogues:
+    """Every pair of a threshold and a discount picks its own catalogue. The pair that has done best lately answers.
+
+    A row holds the number of outcomes and of errors, a score for each pair, and the outcomes, oldest first.
+    """
+
+    def __init__(self, target: Target, literal: bool) -> None:
+        self._floor = float(target.floor)
+        self._literal = literal
+        self._thresholds = np.array(THRESHOLDS[:1] if literal else THRESHOLDS, float)
+        self._discounts = np.array(DISCOUNTS[:1] if literal else DISCOUNTS)
+        self._losses = np.zeros(len(self._thresholds) * len(self._discounts))
+        self.table = Table(_SCORES + len(self._losses) + WINDOW, CAPACITY, "float32")
+
+    @property
+    def choice(self) -> tuple[tuple[float, float], float]:
+        """The threshold and the discount that answer now."""
+        threshold, discount = divmod(int(self._losses.argmin()), len(self._discounts))
+        return THRESHOLDS[threshold], DISCOUNTS[discount]
+
+    def predict(self, keys: list[str]) -> Opinion | None:
+        """The memo holds each pair's answer, each catalogue's forecast for each threshold, and a spare cell."""
+        memo = np.empty(len(self._losses) + len(keys) * len(self._thresholds) + 1, np.float32)
+        value, good = _predict(
+            self.table.cells,
+            self.table.find(keys),
+            self._thresholds,
+            self._discounts,
+            self._losses,
+            self._literal,
+            memo,
+        )
+        return None if math.isnan(value) else Opinion(value, memo, "established" if good else "uncertain")
+
+    def learn(self, keys: list[str], actual: float, memo: Floats | None) -> None:
+        rows = self.table.claim(keys)
+        if memo is not None:
+            _score(self.table.cells, rows, self._discounts, self._losses, self._floor, memo, actual)
+        _append(self.table.cells, rows, actual)
+
+    def snapshot(self) -> Plain:
+        return {"table": self.table.snapshot(), "losses": pack(self._losses)}
+
+    def restore(self, data: Plain) -> None:
+        self.table.restore(data["table"])
+        self._losses = unpack(data["losses"])
+
+
+@njit(cache=True)
+def _mean_error(row: Floats, pair: int, discount: float) -> float:
+    """A score over the sum of its weights. The plain sum favours catalogues that have few errors."""
+    return float(row[_SCORES + pair] * (1 - discount) / (1 - discount ** int(row[_SCORED])))
+
+
+@njit(cache=True)
+def _predict(
+    cells: Floats, rows: Indices, thresholds: Floats, discounts: Floats, losses: Floats, literal: bool, memo: Floats
+) -> tuple[float, bool]:
+    pairs, work, widths = len(losses), np.empty((WINDOW, tbqt.COLUMNS)), np.empty(len(thresholds))
+    lowest, chosen, good = np.full(pairs, math.inf), losses.argmin(), False
+    memo[:] = math.nan
+    for catalogue in range(len(rows)):
+        row = cells[rows[catalogue]]
+        if not row[_COUNT]:
+            continue
+        count = tbqt.begin(work, row[len(row) - int(row[_COUNT]) :])
+        for k in range(len(thresholds)):
+            widths[k] = max(thresholds[k, 0], thresholds[k, 1] * row[-1])
+        for _ in range(len(thresholds)):
+            k = widths.argmin()
+            count = tbqt.merge(work, count, widths[k])
+            value = memo[pairs + catalogue * len(thresholds) + k] = tbqt.forecast(work, count, widths[k])
+            widths[k] = math.inf
+            for d in range(len(discounts)):
+                pair = k * len(discounts) + d
+                error = _mean_error(row, pair, discounts[d]) if row[_SCORED] else math.inf
+                score = row[_SCORES + pair] if literal else error
+                # On a tie the later catalogue wins, which is the more specific one.
+                if score <= lowest[pair]:
+                    lowest[pair], memo[pair] = score, value
+                    if pair == chosen:
+                        good = row[_SCORED] >= 3 and error < GOOD_ERROR
+    return float(memo[chosen]), good
+
+
+@njit(cache=True)
+def _score(
+    cells: Floats, rows: Indices, discounts: Floats, losses: Floats, floor: float, memo: Floats, actual: float
+) -> None:
+    pairs = len(losses)
+    thresholds = pairs // len(discounts)
+    for pair in range(pairs):
+        losses[pair] += 0.002 * (abs(math.log((memo[pair] + floor) / (actual + floor))) - losses[pair])
+    for catalogue in range(len(rows)):
+        row, forecasts = cells[rows[catalogue]], memo[pairs + catalogue * thresholds :]
+        if not math.isnan(forecasts[0]):
+            row[_SCORED] = min(row[_SCORED] + 1, 255)
+            for pair in range(pairs):
+                error = abs(forecasts[pair // len(discounts)] - actual) / max(actual, 1.0)
+                row[_SCORES + pair] = error + discounts[pair % len(discounts)] * row[_SCORES + pair]
+
+
+@njit(cache=True)
+def _append(cells: Floats, rows: Indices, actual: float) -> None:
+    for index in rows:
+        row = cells[index]
+        for k in range(len(row) - WINDOW, len(row) - 1):
+            row[k] = row[k + 1]
+        row[-1], row[_COUNT] = actual, min(row[_COUNT] + 1, WINDOW)

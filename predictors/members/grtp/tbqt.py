@@ -1,0 +1,108 @@
+"""Time-based quality threshold clustering, and the forecast that GRTP makes from the clusters.
+
+Outcomes are given oldest first. Clusters are runs of neighbours, and are kept in a work array with one row each.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from predictors.plain import Floats
+
+_LOW, _HIGH, _SIZE, _SUM, _RECENCY, _UNION = range(6)
+COLUMNS = 6
+
+
+class Clustering(NamedTuple):
+    sizes: list[int]
+    weights: list[float]
+    stable: bool
+    forecast: float
+
+
+def cluster(outcomes: Sequence[float], threshold: float) -> Clustering:
+    """One run of the method, spelled out. The member calls the same kernels without the lists."""
+    work = np.empty((len(outcomes), COLUMNS))
+    count = merge(work, begin(work, np.array(outcomes, np.float32)), float(threshold))
+    sizes, weights = work[:count, _SIZE], work[:count, _SIZE] * work[:count, _RECENCY]
+    return Clustering(
+        sizes.astype(int).tolist(),
+        weights.tolist(),
+        is_stable(work, count, float(threshold)),
+        forecast(work, count, float(threshold)),
+    )
+
+
+@njit(cache=True)
+def _union(work: Floats, a: int, b: int) -> float:
+    """The diameter of two clusters taken together."""
+    return float(max(work[a, _HIGH], work[b, _HIGH]) - min(work[a, _LOW], work[b, _LOW]))
+
+
+@njit(cache=True)
+def begin(work: Floats, outcomes: Floats) -> int:
+    """Make each outcome a cluster, and return how many there are. The newest has age 1."""
+    count = len(outcomes)
+    for k in range(count):
+        work[k, _LOW] = work[k, _HIGH] = work[k, _SUM] = outcomes[k]
+        work[k, _SIZE], work[k, _RECENCY] = 1, 1 / (count - k)
+        if k:
+            work[k - 1, _UNION] = _union(work, k - 1, k)
+    return count
+
+
+@njit(cache=True)
+def merge(work: Floats, count: int, threshold: float) -> int:
+    """Merge the closest neighbours until their union would be wider than `threshold`. Returns the clusters left.
+
+    The order of merging does not depend on the threshold, so a wider one can carry on from a narrower one.
+    """
+    while count > 1:
+        best, least = 0, math.inf
+        for k in range(count - 1):
+            if work[k, _UNION] < least:
+                best, least = k, work[k, _UNION]
+        if least > threshold:
+            break
+        work[best, _LOW] = min(work[best, _LOW], work[best + 1, _LOW])
+        work[best, _HIGH] = max(work[best, _HIGH], work[best + 1, _HIGH])
+        for column in range(_SIZE, _UNION):
+            work[best, column] += work[best + 1, column]
+        count -= 1
+        for k in range(best + 1, count):
+            for column in range(COLUMNS):
+                work[k, column] = work[k + 1, column]
+        for k in range(max(best - 1, 0), min(best + 1, count - 1)):
+            work[k, _UNION] = _union(work, k, k + 1)
+    return count
+
+
+@njit(cache=True)
+def _weight(work: Floats, k: int) -> float:
+    return float(work[k, _SIZE] * work[k, _RECENCY])
+
+
+@njit(cache=True)
+def is_stable(work: Floats, count: int, threshold: float) -> bool:
+    """Whether no older cluster both outweighs the newest and lies apart from it."""
+    newest = count - 1
+    for k in range(newest):  # noqa: SIM110 (numba has no generator expressions)
+        if _weight(work, k) > _weight(work, newest) and _union(work, k, newest) > threshold:
+            return False
+    return True
+
+
+@njit(cache=True)
+def forecast(work: Floats, count: int, threshold: float) -> float:
+    """The weighted mean of the clusters' means: all of them if stable, else those near the newest."""
+    stable, total, weights = is_stable(work, count, threshold), 0.0, 0.0
+    for k in range(count):
+        if stable or k == count - 1 or _union(work, k, count - 1) <= threshold:
+            total += _weight(work, k) * work[k, _SUM] / work[k, _SIZE]
+            weights += _weight(work, k)
+    return total / weights

@@ -1,0 +1,100 @@
+"""River's online linear regressors, one for each target."""
+
+from __future__ import annotations
+
+import numpy as np
+from river import linear_model, optim, utils
+
+from predictors.features import COLUMN
+from predictors.members.base import Case, Opinion
+from predictors.plain import Floats, Plain
+from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
+
+LEARNING_RATE = 0.001
+
+# For each target: the means to start from, of which the first that exists is used, and further estimates.
+_INPUTS = {
+    RUNTIME: (
+        "runtime.exact.fast runtime.user_limit.fast runtime.user.scaled_mean runtime.user.fast runtime.cluster.slow",
+        "runtime.exact.newest runtime.exact.median runtime.exact.slow runtime.twin.last runtime.user_limit.last "
+        "runtime.user_limit.median runtime.family_cpus.scaled_mean runtime.user.newest runtime.user.scaled_mean "
+        "request.limit",
+    ),
+    WAIT: (
+        "wait.size_class.fast wait.cluster.fast",
+        "wait.exact.newest wait.user.newest wait.size_class.median wait.cluster.slow backfill.start_expected "
+        "backfill.room_expected backfill.smaller_oldest queue.user.drain_time queue.exact.oldest_waiting",
+    ),
+    RESPONSE: (
+        "response.exact.median response.user.median runtime.cluster.slow",
+        "runtime.exact.fast runtime.user_limit.fast request.limit wait.size_class.fast wait.user.newest "
+        "backfill.start_expected backfill.smaller_oldest queue.user.drain_time",
+    ),
+    MEMORY: (
+        "memory.exact.median memory.family.scaled_mean memory.user.scaled_mean memory.cluster.median",
+        "memory.exact.newest memory.twin.last memory.family_cpus.median memory.user.scaled request.memory",
+    ),
+    EFFICIENCY: (
+        "efficiency.exact.median efficiency.user.median efficiency.cluster.median",
+        "efficiency.exact.last efficiency.family_cpus.slow efficiency.user.slow",
+    ),
+}
+
+
+class _Regressor:
+    def __init__(self, starts: str, estimates: str) -> None:
+        self.model = linear_model.LinearRegression(
+            optimizer=optim.SGD(LEARNING_RATE), loss=optim.losses.Absolute(), intercept_lr=LEARNING_RATE
+        )
+        self._estimates, self._starts = estimates.split(), len(starts.split())
+        self._columns = np.array([COLUMN[name] for name in starts.split() + self._estimates])
+
+    def inputs(self, features: Floats) -> tuple[float, dict[str, float]] | None:
+        """The mean to start from, and how far each other estimate lies from it. What is missing is left out."""
+        values: list[float] = features[self._columns].tolist()
+        for start in values[: self._starts]:
+            if start == start:
+                estimates = zip(self._estimates, values[self._starts :], strict=True)
+                return start, {name: value - start for name, value in estimates if value == value}
+        return None
+
+
+class Linear:
+    """Learns how far to move from the family's mean towards other estimates, on the log scale.
+
+    Absolute loss aims at the median, and shrugs off jobs that crash. The models are linear because their
+    weights are plain numbers: River's trees can be saved only as pickles.
+    """
+
+    def __init__(self) -> None:
+        self._regressors = {target: _Regressor(*inputs) for target, inputs in _INPUTS.items()}
+
+    def predict(self, case: Case, targets: tuple[Target, ...]) -> dict[Target, Opinion]:
+        opinions = {}
+        for target in targets:
+            regressor = self._regressors[target]
+            if case.features is not None and (inputs := regressor.inputs(case.features)):
+                start, distances = inputs
+                value = target.value(start + regressor.model.predict_one(distances))
+                if target is RUNTIME and case.job.time_limit_seconds:
+                    value = min(value, case.job.time_limit_seconds)
+                opinions[target] = Opinion(value)
+        return opinions
+
+    def learn(self, case: Case, target: Target, actual: float, opinion: Opinion | None) -> None:
+        regressor = self._regressors[target]
+        if case.features is not None and (inputs := regressor.inputs(case.features)):
+            start, distances = inputs
+            regressor.model.learn_one(distances, target.log(actual) - start)
+
+    def snapshot(self) -> Plain:
+        return {
+            target.name: {"weights": regressor.model.weights, "intercept": regressor.model.intercept}
+            for target, regressor in self._regressors.items()
+        }
+
+    def restore(self, data: Plain) -> None:
+        for target, regressor in self._regressors.items():
+            # River can show its weights, but has no public way to set them.
+            regressor.model._weights = utils.VectorDict(dict(data[target.name]["weights"]))
+            regressor.model.intercept = data[target.name]["intercept"]

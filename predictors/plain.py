@@ -1,0 +1,22 @@
+"""Arrays as plain JSON data. Saved state is never a pickle, which runs code and breaks on upgrades."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Plain = dict[str, Any]
+Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.int64]
+
+
+def pack(array: NDArray[Any]) -> Plain:
+    """Every bit of an array, NaN included, which JSON's own numbers can't hold."""
+    return {"dtype": array.dtype.str, "shape": list(array.shape), "data": base64.b64encode(array.tobytes()).decode()}
+
+
+def unpack(data: Plain) -> NDArray[Any]:
+    return np.frombuffer(base64.b64decode(data["data"]), data["dtype"]).reshape(data["shape"]).copy()

@@ -1,0 +1,60 @@
+"""Bounded state for keys that keep coming: users, families, catalogues."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import numpy as np
+
+from predictors.plain import Floats, Indices, Plain, pack, unpack
+
+
+class Table:
+    """A row of numbers for each of at most `capacity` keys. The key written longest ago makes room.
+
+    Rows lie in one array, `cells`, so that a compiled kernel can work on several in one call. Row 0 is all
+    zeros and stands for every unknown key. `claim` may replace `cells`, so read that afterwards.
+    """
+
+    def __init__(self, width: int, capacity: int, dtype: str = "float64") -> None:
+        self.cells: Floats = np.zeros((16, width), dtype)
+        self._capacity = capacity
+        self._rows: OrderedDict[str, int] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def find(self, keys: Sequence[str]) -> Indices:
+        """The keys' rows, for reading. It changes nothing."""
+        row_of = self._rows.get
+        return np.array([row_of(key, 0) for key in keys], np.int64)
+
+    def claim(self, keys: Sequence[str]) -> Indices:
+        """The keys' rows, for writing. A new key gets a row of zeros."""
+        rows, found = self._rows, []
+        for key in keys:
+            row = rows.get(key)
+            if row is None:
+                row = rows[key] = self._vacant_row()
+            else:
+                rows.move_to_end(key)
+            found.append(row)
+        return np.array(found, np.int64)
+
+    def _vacant_row(self) -> int:
+        if len(self._rows) >= self._capacity:
+            _, row = self._rows.popitem(last=False)
+            self.cells[row] = 0
+            return row
+        row = len(self._rows) + 1
+        if row == len(self.cells):
+            self.cells = np.pad(self.cells, ((0, min(row, self._capacity + 1 - row)), (0, 0)))
+        return row
+
+    def snapshot(self) -> Plain:
+        return {"keys": list(self._rows), "cells": pack(self.cells[list(self._rows.values())])}
+
+    def restore(self, data: Plain) -> None:
+        self._rows = OrderedDict((key, row) for row, key in enumerate(data["keys"], 1))
+        self.cells = np.pad(unpack(data["cells"]), ((1, 0), (0, 0)))

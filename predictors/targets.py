@@ -1,0 +1,44 @@
+"""The quantities that are forecast, and the scale on which each is learned and judged."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+LARGEST = 1e17
+"""No forecast goes above this, which keeps every one within the records' bounds."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Target:
+    """A quantity, named as in the forecast record.
+
+    Errors are ratios, so models work on ln(value + `floor`). The floor keeps differences that nobody cares
+    about, such as 2 s against 6 s, from counting as large.
+    """
+
+    name: str
+    short: str
+    floor: float
+    digits: int | None = None
+
+    def log(self, value: float) -> float:
+        return math.log(value + self.floor)
+
+    def value(self, log: float) -> float:
+        """The inverse of `log`, rounded as it is published."""
+        return round(min(max(math.exp(min(log, 40.0)) - self.floor, 0.0), LARGEST), self.digits)
+
+    def error(self, forecast: float, actual: float) -> float:
+        return abs(math.log((forecast + self.floor) / (actual + self.floor)))
+
+
+RUNTIME = Target("runtime_seconds", "runtime", 60)
+WAIT = Target("wait_seconds", "wait", 60)
+RESPONSE = Target("response_seconds", "response", 60)
+MEMORY = Target("memory_bytes", "memory", 2**24)
+EFFICIENCY = Target("cpu_efficiency", "efficiency", 0.25, digits=3)
+
+TARGETS = {target.name: target for target in (RUNTIME, WAIT, RESPONSE, MEMORY, EFFICIENCY)}
+
+WAIT_CLASS_EDGES = (60, 600, 3600, 36000)
