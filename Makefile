@@ -15,7 +15,7 @@ check: .venv/.has-check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 broker: $(BIN)/pip
 	@exec $(BIN)/python -u -m tests.broker

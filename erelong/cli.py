@@ -11,14 +11,23 @@ from typing import Annotated, NoReturn
 import typer
 
 from connectors.errors import InputError
-from connectors.topics import BrokerError
+from erelong.commands.backtest import backtest
 from erelong.commands.common import say
+from erelong.commands.connect import connect
+from erelong.commands.demo import demo
 from erelong.commands.jobs import jobs
+from erelong.commands.serve import serve
+from erelong.commands.worker import worker
 from predictors.records import RecordError
 from streams.errors import ServiceError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(demo)
 app.command()(jobs)
+app.command()(backtest)
+app.command()(serve)
+app.command()(connect)
+app.command()(worker)
 
 
 def _print_version(asked: bool) -> None:
@@ -57,6 +66,8 @@ def _configure_logging(debug: bool) -> None:
 
 
 def _explain(error: Exception) -> str:
+    from connectors.topics import BrokerError  # late, since it loads the Kafka client
+
     if isinstance(error, InputError | BrokerError | RecordError | ServiceError):
         return str(error)
     if isinstance(error, OSError):

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.broker import NoBrokerError, any_broker
+from tests.processes import Running
 
 # A busy machine must not fail a test.
 settings.register_profile("erelong", deadline=None, suppress_health_check=[HealthCheck.too_slow])
@@ -28,3 +29,17 @@ def brokers():
 def prefix():
     """A topic prefix that no other test uses."""
     return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts an erelong command in the background, and kills it after the test."""
+    started = []
+
+    def start(*args):
+        started.append(Running(args, tmp_path / f"{args[0]}-{len(started)}.log"))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.kill()

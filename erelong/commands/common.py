@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 import typer
 from rich.console import Console
@@ -16,6 +16,9 @@ from rich.console import Console
 from connectors.errors import InputError, Rejected
 from connectors.options import ReadOptions
 from predictors.settings import Settings
+
+if TYPE_CHECKING:
+    from connectors.topics import Topics
 
 # Job names and paths may hold brackets and colons, which must stay text.
 stdout = Console(markup=False, emoji=False, highlight=False)
@@ -35,7 +38,7 @@ Timezone = Annotated[
 ]
 Year = Annotated[
     int | None,
-    typer.Option(min=1970, max=9999, metavar="YYYY", help="The year of dates with none.", rich_help_panel=_READING),
+    typer.Option(metavar="YYYY", help="The year of dates with none.", rich_help_panel=_READING),
 ]
 Fields = Annotated[
     str | None,
@@ -50,6 +53,9 @@ Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve H
 Brokers = Annotated[str, typer.Option(metavar="HOST:PORT", help="Kafka brokers, with commas between them.")]
 TopicPrefix = Annotated[str, typer.Option(metavar="NAME", help="What the topics' names start with.")]
 SkipHistory = Annotated[bool, typer.Option("--skip-history", help="Learn from history, but put out nothing for it.")]
+CheckpointEvery = Annotated[
+    float, typer.Option(min=0, metavar="SECONDS", help="How often to save the state. It is also saved at shutdown.")
+]
 
 DEFAULT_CLUSTER = "default"
 DEFAULT_LISTEN = "127.0.0.1:8642"
@@ -63,51 +69,47 @@ def say(text: str, style: str | None = None) -> None:
     stderr.print(_CONTROL.sub("?", text), style=style, soft_wrap=True)
 
 
-def _split(names: str) -> tuple[str, ...]:
-    return tuple(name.strip() for name in names.split(",") if name.strip())
-
-
 def read_options(
     cluster: str, format: str | None, timezone: str | None, year: int | None, fields: str | None
 ) -> ReadOptions:
     """The reader options as given on the command line. A wrong one is bad usage."""
+    from connectors.reader import check_options
+
+    options = ReadOptions(cluster=cluster, format=format, timezone=timezone, year=year, fields=fields)
     try:
-        return ReadOptions(
-            cluster=cluster, format=format, timezone=timezone, year=year, fields=_split(fields) if fields else None
-        )
-    except (InputError, ValueError) as error:
+        check_options(options)
+    except InputError as error:
         raise typer.BadParameter(str(error)) from None
+    return options
 
 
 def engine_settings(members: str | None) -> Settings:
     """The engine's settings for `--members`."""
+    if members is None:
+        return Settings()
     try:
-        return Settings() if members is None else Settings(members=_split(members))
+        return Settings(members=tuple(name.strip() for name in members.split(",") if name.strip()))
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--members") from None
 
 
-def address(text: str, option: str) -> tuple[str, int]:
-    """Split `HOST:PORT`. An IPv6 host goes in brackets."""
+def listen_address(text: str) -> tuple[str, int]:
+    """The host and port of `--listen`. An IPv6 host goes in brackets."""
     match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):(\d{1,5})", text, re.ASCII)
     if match is None or int(match[3]) > 65535:
-        raise typer.BadParameter(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9092", param_hint=option)
+        raise typer.BadParameter(f"{text!r} is not HOST:PORT, such as {DEFAULT_LISTEN}", param_hint="--listen")
     return match[1] or match[2], int(match[3])
 
 
-def broker_list(brokers: str) -> str:
-    """`--brokers`, checked and without spaces."""
-    listed = _split(brokers) or (brokers,)
-    for broker in listed:
-        address(broker, "--brokers")
-    return ",".join(listed)
+def kafka_topics(brokers: str, prefix: str) -> Topics:
+    """The topics under `--topic-prefix`. A malformed prefix or `--brokers` is bad usage."""
+    from connectors.topics import BrokerError, Topics, addresses
 
-
-def topic_prefix(prefix: str) -> str:
-    """`--topic-prefix`, held to Kafka's rules for names."""
-    if not re.fullmatch(r"[\w.-]{1,200}", prefix, re.ASCII):
-        raise typer.BadParameter("use 1 to 200 letters, digits, '.', '_' or '-'", param_hint="--topic-prefix")
-    return prefix
+    try:
+        addresses(brokers)
+        return Topics(prefix)
+    except BrokerError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 class RejectReporter:

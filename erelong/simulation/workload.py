@@ -20,7 +20,7 @@ CPUS = 256
 CHANGE = "the biology and ML groups move to new data, and their jobs run longer and less evenly"
 
 _CPUS_PER_NODE = 32
-_LOAD = 0.8
+_LOAD = 0.85
 _START = 1_740_988_800  # Monday 3 March 2025, 08:00 UTC
 _CHANGE_AFTER = 0.6
 _CHANGING_ACCOUNTS = ("biology", "ml")

@@ -1,0 +1,21 @@
+"""What `serve` and `worker` are both told."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from predictors.settings import Settings
+
+CHECKPOINT_SECONDS = 300.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """`skip_history` holds back retrospective forecasts and outcomes. The engines learn from history either way."""
+
+    state: Path
+    listen: tuple[str, int]
+    settings: Settings = field(default_factory=Settings)
+    skip_history: bool = False
+    checkpoint_seconds: float = CHECKPOINT_SECONDS

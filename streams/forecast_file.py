@@ -1,0 +1,57 @@
+"""The JSON Lines file that `erelong serve --forecasts` appends to."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from predictors.records import Forecast, encode
+from streams.errors import ServiceError
+
+
+class ForecastFile:
+    """Appends whole lines. The path may also be a pipe or a terminal, such as /dev/stdout."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        if path.is_file() and path.stat().st_size:
+            _mend(path)
+        self._file = path.open("ab")
+        self._durable = path.is_file()
+
+    def append(self, forecasts: Iterable[Forecast]) -> None:
+        with self._named():
+            self._file.writelines(encode(forecast) + b"\n" for forecast in forecasts)
+            self._file.flush()
+
+    def sync(self) -> None:
+        if self._durable:
+            with self._named():
+                os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        with self._named():
+            self._file.close()
+
+    @contextmanager
+    def _named(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            error.filename = str(self._path)
+            raise
+
+
+def _mend(path: Path) -> None:
+    """Drop a last line that a crash tore. It lies after the checkpoint, so the replay writes it again."""
+    with path.open("r+b") as file:
+        with mmap.mmap(file.fileno(), 0) as content:
+            whole = content.rfind(b"\n") + 1
+            torn_start = content[whole : whole + 1]
+        # A power cut can leave zeros. Text that is not JSON means that the wrong file was named.
+        if torn_start not in (b"", b"\0", b"{"):
+            raise ServiceError(f"{path} does not look like a file of forecasts. Give --forecasts another path.")
+        file.truncate(whole)

@@ -1,0 +1,63 @@
+"""Logs and events for the services to work on, and what a bare engine makes of them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from connectors.history import read_events
+from connectors.options import ReadOptions
+from erelong.simulation import sacct
+from erelong.simulation.workload import simulate
+from predictors.engine import Engine
+from predictors.records import Forecast, encode
+
+DATA = Path(__file__).parent.parent / "data"
+CAPTURES = [
+    pytest.param(DATA / "slurm" / "sacct_steps.psv", id="slurm"),
+    pytest.param(DATA / "htcondor" / "EventLog", id="htcondor"),
+]
+READING = ["--cluster", "sim", "--timezone", "UTC", "--year", "2026"]
+
+
+def write_history(path, jobs):
+    path.write_text(sacct.history(simulate(jobs, seed=3).jobs))
+    return path
+
+
+def events_in(path, cluster="sim"):
+    return list(read_events([path], ReadOptions(cluster=cluster, timezone="UTC", year=2026), lambda _: None))
+
+
+def replay(events):
+    """The forecasts and the outcomes of an undisturbed engine, as JSON data."""
+    engine = Engine(events[0].cluster)
+    forecasts, outcomes = [], []
+    for event in events:
+        for record in engine.apply(event):
+            (forecasts if isinstance(record, Forecast) else outcomes).append(json.loads(encode(record)))
+    return forecasts, outcomes
+
+
+def submitted(job_id, time=1_700_000_000, cluster="sim"):
+    """An event as an outside producer would write it."""
+    job = {"job_id": job_id, "cluster": cluster, "user": "ada", "submit_time": time, "cpus": 2}
+    return json.dumps({"schema": 1, "cluster": cluster, "time": time, "kind": "submitted", "job": job}).encode()
+
+
+def append(path, text):
+    with path.open("a") as log:
+        log.write(text)
+
+
+def read_lines(path):
+    """The whole lines of a JSON Lines file that may be growing."""
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def by_id(records):
+    """Records without their repeats, which must be identical."""
+    unique = {}
+    for record in records:
+        assert unique.setdefault(record["id"], record) == record
+    return unique
