@@ -28,7 +28,8 @@ def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     *finished, last = simulate(301).jobs
     log = folder / "sacct.log"
-    log.write_text(sacct.history(finished) + "not|a|job\n" + sacct.changes([last])[0].text)
+    pending = sacct.changes([last])[0].text
+    log.write_text(sacct.history(finished) + pending.replace("2025-", "never-") + pending)
     running = Running(arguments(folder, log), folder / "serve.log")
     running.waiting_job = last
     try:
