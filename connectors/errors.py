@@ -1,0 +1,21 @@
+"""The two ways in which input goes wrong: as a whole, or one record at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+class InputError(Exception):
+    """A file or an option that cannot be used. The message names it, the cause and the fix."""
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """A record that could not be read, and was skipped."""
+
+    file: str
+    line: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.reason}"

@@ -1,0 +1,127 @@
+"""Slurm's ways of writing ids, times, durations, sizes and states.
+
+Each function gives `None` for Slurm's words for unknown, and raises `ValueError` for anything else it can't read.
+"""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from connectors.times import YEARS, unix_seconds
+from predictors.records import State
+
+LARGEST_ARRAY = 100_000
+
+UNKNOWN = frozenset({"", "unknown", "none", "n/a", "invalid", "(null)", "unlimited", "partition_limit", "infinite"})
+JOB_ID = re.compile(r"(?P<job>(?P<base>\d{1,20})(?:_(?P<task>\d{1,10}|\[[^\]]*\]?)|\+\d{1,10})?)(?P<step>\.\S+)?", re.A)
+DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d(?:\.\d{1,9})?)", re.A)
+SIZE = re.compile(r"(\d{1,19}(?:\.\d{1,9})?)([KMGTP]?)([cn?]?)", re.A | re.I)
+_TASKS = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", re.A)
+
+STATES: dict[str, State] = {
+    "PENDING": "pending",
+    "REQUEUE_FED": "pending",
+    "REQUEUE_HOLD": "held",
+    "RESV_DEL_HOLD": "held",
+    "SPECIAL_EXIT": "held",
+    "RUNNING": "running",
+    "CONFIGURING": "running",
+    "COMPLETING": "running",
+    "SIGNALING": "running",
+    "STAGE_OUT": "running",
+    "STOPPED": "running",
+    "SUSPENDED": "running",
+    "COMPLETED": "completed",
+    "FAILED": "failed",
+    "BOOT_FAIL": "failed",
+    "NODE_FAIL": "failed",
+    "TIMEOUT": "timeout",
+    "OUT_OF_MEMORY": "out_of_memory",
+    "CANCELLED": "cancelled",
+    "DEADLINE": "cancelled",
+    "PREEMPTED": "cancelled",
+    "REVOKED": "cancelled",
+    "REQUEUED": "requeued",
+    "RESIZING": "requeued",
+}
+INTERRUPTIONS = frozenset({"REQUEUED", "RESIZING", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL"})
+
+
+def state_word(text: str) -> str:
+    """The key of `STATES`, from such as `CANCELLED by 1001`."""
+    word = text.partition(" ")[0].rstrip("+").upper()
+    if word not in STATES:
+        raise ValueError("is not a job state")
+    return word
+
+
+def time(text: str, zone: ZoneInfo | None, not_before: float = 0) -> int | None:
+    if text.lower() in UNKNOWN:
+        return None
+    if text.isdecimal() and len(text) <= 11:
+        return int(text) or None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = None
+    if moment is None or ":" not in text or moment.year not in YEARS:
+        raise ValueError("is not a time such as 2024-03-05T09:00:00; run sacct with SLURM_TIME_FORMAT=%s")
+    return unix_seconds(moment, zone, not_before)
+
+
+@lru_cache(maxsize=2**12)
+def duration(text: str) -> float | None:
+    """Seconds, from `[days-][hours:]minutes:seconds`."""
+    if text.lower() in UNKNOWN:
+        return None
+    if not (match := DURATION.fullmatch(text)):
+        raise ValueError("is not a duration such as 1-06:00:00")
+    days, hours, minutes, seconds = match.groups("0")
+    whole = (int(days) * 24 + int(hours)) * 3600 + int(minutes) * 60
+    return round(whole + float(seconds), 6) if "." in seconds else whole + int(seconds)
+
+
+@lru_cache(maxsize=2**12)
+def amount(text: str, unit: str = "") -> int | None:
+    """A count or a size. Slurm shortens both with binary prefixes; `unit` is the prefix that goes unwritten."""
+    if text.lower() in UNKNOWN:
+        return None
+    if not (match := SIZE.fullmatch(text)):
+        raise ValueError("is not a number such as 12 or 1.50G")
+    return round(float(match[1]) * 2.0 ** (10 * " KMGTP".index(match[2].upper() or unit or " ")))
+
+
+def node_count(text: str) -> int | None:
+    """A number of nodes, or the least of a range of them."""
+    return amount(text.partition("-")[0] or text)
+
+
+def resources(text: str) -> dict[str, str]:
+    """A list of trackable resources (TRES), such as `cpu=2,mem=4G`."""
+    return dict(item.partition("=")[::2] for item in text.lower().split(",") if item)
+
+
+def gpus(tres: dict[str, str]) -> int:
+    """`gres/gpu` is the total. Where it is not tracked, the typed entries add up to it."""
+    if "gres/gpu" in tres:
+        return amount(tres["gres/gpu"]) or 0
+    return sum(amount(count) or 0 for name, count in tres.items() if name.startswith("gres/gpu:"))
+
+
+def array_tasks(text: str) -> list[int]:
+    """The tasks in such as `[2-4,9%2]`, where `%2` only limits how many run at once."""
+    if not text.endswith("]") or "..." in text:
+        raise ValueError("is a list of array tasks that was cut short; run sacct with SLURM_BITSTR_LEN=0")
+    tasks: list[int] = []
+    for part in text[1:-1].partition("%")[0].split(","):
+        match = _TASKS.fullmatch(part)
+        span = match and range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
+        if not span:
+            raise ValueError("is not a list of array tasks")
+        if len(tasks) + len(span) > LARGEST_ARRAY:
+            raise ValueError(f"has over {LARGEST_ARRAY:,} array tasks")
+        tasks += span
+    return tasks
