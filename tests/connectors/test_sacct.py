@@ -1,0 +1,117 @@
+from itertools import permutations
+
+import pytest
+
+from connectors.errors import InputError
+from connectors.history import read_jobs
+from connectors.options import ReadOptions
+from tests.connectors.support import DATA, HEADER, MIB, T0, UTC, by_attempt, events_of, jobs_of, outline, row
+
+SLURM = DATA / "slurm"
+SNAPSHOTS = [SLURM / f"snapshot_{moment}.psv" for moment in ("pending", "running", "final")]
+
+
+@pytest.mark.parametrize("name", ["sacct_robust.usv", "sacct_all_columns.psv"])
+def test_a_captured_workload(name):
+    jobs = by_attempt(jobs_of(SLURM / name))
+    first = {job_id: job for (job_id, attempt), job in jobs.items() if attempt == 1}
+    assert len(jobs) == 41
+    states = [first[job_id].state for job_id in ("1", "2", "3", "6", "12_3", "18+1")]
+    assert states == ["timeout", "requeued", "cancelled", "failed", "failed", "completed"]
+    assert jobs["2", 2].runtime_seconds == 20
+    assert first["4"].runtime_seconds == 13
+    assert first["5"].memory_used_bytes == pytest.approx(108 * MIB, rel=0.01)
+    assert [first[job_id].memory_requested_bytes // MIB for job_id in ("9", "28", "29")] == [600, 1536, 2048]
+    assert [first[job_id].time_limit_seconds for job_id in ("25", "28")] == [None, 3065 * 60]
+    assert [first[job_id].start_time for job_id in ("11", "33")] == [None, None]
+    assert [first[job_id].name for job_id in ("21", "23", "24")] == ["a|b|c", "größe_作业_🚀", "two\nlines `q` \\b"]
+    assert first["12_5"].array_id == "12"
+
+
+def test_pipes_in_neighbouring_text_columns_are_parted_by_the_submit_line():
+    assert by_attempt(jobs_of(SLURM / "sacct_steps.psv"))["21", 1].name == "a|b|c"
+
+
+def test_snapshots_merge_in_any_order_and_keep_the_first_request():
+    events = events_of(*SNAPSHOTS)
+    assert all(events_of(*order) == events for order in permutations(SNAPSHOTS))
+    partitions = {event.kind: event.job.partition for event in events if event.job.job_id == "31"}
+    assert (partitions["submitted"], partitions["ended"]) == ("debug,long", "debug")
+    merged = {job.key: job for job in jobs_of(*SNAPSHOTS)}
+    assert all(merged[job.key] == job for job in jobs_of(SNAPSHOTS[-1]))
+
+
+def test_a_dependent_job_is_held_until_it_is_eligible(write):
+    events = events_of(write(HEADER + row(1, "COMPLETED", 0, 30, 40, eligible=20) + row(2, "PENDING", eligible=None)))
+    assert [(event.job.job_id, event.kind, event.job.state, event.time - T0) for event in events] == [
+        ("1", "submitted", "held", 0),
+        ("2", "submitted", "held", 0),
+        ("1", "eligible", "pending", 20),
+        ("1", "started", "running", 30),
+        ("1", "ended", "completed", 40),
+    ]
+
+
+def test_a_begin_time_that_has_not_come_is_not_an_event(write):
+    assert outline(events_of(write(HEADER + row(1, "PENDING", eligible=10**10)))) == [("submitted", "1")]
+
+
+def test_an_attempt_that_dropped_from_view_ends_when_the_next_is_submitted(write):
+    first, second = jobs_of(write(HEADER + row(1, "RUNNING", 0, 5) + HEADER + row(1, "COMPLETED", 50, 60, 70)))
+    assert (first.state, first.end_time, first.runtime_seconds, second.attempt) == ("requeued", T0 + 50, None, 2)
+
+
+def test_a_reused_id_is_another_job(write):
+    jobs = jobs_of(write(HEADER + row(1, "COMPLETED", 0, 5, 9) + row(1, "COMPLETED", 10**6, 10**6, 10**6 + 1)))
+    assert [job.attempt for job in jobs] == [1, 1]
+
+
+@pytest.mark.parametrize("closing", ["", "|"])
+def test_fields_stand_in_for_a_header(write, closing):
+    path = write(f"fit|{T0}|{T0 + 9}|{T0 + 1}|FAILED|3{closing}\n")
+    (job,) = jobs_of(path, options=ReadOptions(fields="JobName%30,submit,End,Start,State,JobID"))
+    assert (job.job_id, job.name, job.state, job.runtime_seconds) == ("3", "fit", "failed", 8)
+    with pytest.raises(InputError, match="--fields"):
+        jobs_of(path)
+
+
+def test_memory_is_for_all_of_a_steps_tasks(write):
+    times = f"COMPLETED|{T0}|{T0}|{T0 + 9}"
+    text = f"JobID|State|Submit|Start|End|NTasks|MaxRSS\n1|{times}||\n1.batch|{times}|1|300M\n1.0|{times}|4|100M\n"
+    assert jobs_of(write(text))[0].memory_used_bytes == 400 * MIB
+
+
+def test_a_run_across_the_repeated_hour_keeps_its_length(write):
+    text = "JobID|State|Submit|Start|End\n1|COMPLETED|2024-10-27T01:00:00|2024-10-27T02:50:00|2024-10-27T02:10:00\n"
+    assert jobs_of(write(text), options=ReadOptions(timezone="Europe/Berlin"))[0].runtime_seconds == 1200
+
+
+def test_several_clusters_need_a_choice(write):
+    rows = "".join(f"1|{name}|PENDING|{T0}|Unknown|Unknown|{name}-user\n" for name in ("east", "west"))
+    path = write(f"JobID|Cluster|State|Submit|Start|End|User\n{rows}")
+    with pytest.raises(InputError, match=r"east, west.*--cluster"):
+        jobs_of(path)
+    assert [job.user for job in jobs_of(path, options=ReadOptions(cluster="west"))] == ["west-user"]
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (row(2, "SLEEPING"), "job state"),
+        (row(2, "COMPLETED", 0, 9, 5), "End is before Start"),
+        (row(2, "COMPLETED", 0, 9), "no End"),
+        (row("two", "PENDING"), "job id"),
+        (row("2_[0-99999999]", "PENDING"), "array tasks"),
+        (row("2_[1,3,5...]", "PENDING"), "SLURM_BITSTR_LEN"),
+        (row("9.batch", "COMPLETED", 0, 1, 2), "does not follow"),
+        (row(2, "COMPLETED", 0, 1, 2, rss="-5K"), "maxrss"),
+        (row(2, "PENDING").replace(str(T0), "05/03/24 09:00"), "SLURM_TIME_FORMAT"),
+        ("2|ann|COMPL\n", "expected 9 fields"),
+        ("sacct: error: slurmdbd is down\n", "message from sacct"),
+    ],
+)
+def test_a_bad_row_costs_only_itself(write, bad, cause):
+    rejected = []
+    jobs = read_jobs([write(HEADER + row(1, "PENDING") + bad + row(3, "PENDING"))], UTC, rejected.append)
+    assert [(job.job_id, job.name) for job in jobs] == [("1", "fit"), ("3", "fit")]
+    assert [(each.line, cause in each.reason) for each in rejected] == [(3, True)]
