@@ -79,6 +79,9 @@ class Reader:
     def _detect(self, text: str, line: int) -> Sequence[Record]:
         if not text.strip():
             return ()
+        if "\r" in text and text.replace("\r", "").replace("\t", "").isprintable():
+            self._fail(line, "its lines end in carriage returns alone. Convert them with tr '\\r' '\\n'.")
+            return ()
         self._preamble.append((text, line))
         self.format = next((name for name, entry in FORMATS.items() if entry.recognises(text, self._options)), None)
         if self.format is None:

@@ -20,7 +20,7 @@ MOST_OPEN, MOST_CLOSED = 100_000, 10_000
 
 _MIB = 2**20
 _HELD_STATUS = 5
-_HOLD_CODES: dict[object, State] = {34: "out_of_memory", 46: "timeout", 47: "timeout"}
+_TIME_LIMIT_HOLDS = (46, 47)
 _LIMITS = ("allowedexecuteduration", "allowedjobduration", "maxruntime")
 _ATTRIBUTES = {
     "cmd": "command",
@@ -216,10 +216,11 @@ def _is_held(note: Note) -> bool:
 
 
 def _verdict(hold: Note) -> State | None:
-    """How a running job ended, if it was held for breaking a limit. A site's memory policy has no code of its own."""
-    if "memory" in str(hold.ad.get("holdreason")).lower():
-        return "out_of_memory"
-    return _HOLD_CODES.get(hold.ad.get("holdreasoncode"))
+    """How a running job ended, if it was held for breaking a limit."""
+    if hold.ad.get("holdreasoncode") in _TIME_LIMIT_HOLDS:
+        return "timeout"
+    # No code means memory: 34 covers disk too, and a site's own policy shares one with all its other rules.
+    return "out_of_memory" if "memory" in str(hold.ad.get("holdreason")).lower() else None
 
 
 def _number(note: Note, name: str) -> float | None:

@@ -86,8 +86,9 @@ def test_a_pipe_is_read():
         (gzip.compress(SAMPLES["sacct"])[:-99], "truncated or corrupt"),
         (lzma.compress(SAMPLES["sacct"])[:-99], "truncated or corrupt"),
         (b"\x1f\x8b not gzip", "truncated or corrupt"),
+        (SAMPLES["swf"].replace(b"\n", b"\r"), "carriage returns"),
     ],
-    ids=["text", "zeros", "gzip", "xz", "false-magic"],
+    ids=["text", "zeros", "gzip", "xz", "false-magic", "cr"],
 )
 def test_an_unusable_file_is_named(write, content, cause):
     with pytest.raises(InputError, match=f"input.log.*{cause}"):

@@ -1,12 +1,18 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 
 import pytest
+from kafka import KafkaAdminClient
 
 from connectors.errors import InputError
+from connectors.feed import Feed
 from connectors.files import claim, write_atomically
 from connectors.publisher import messages, publish
-from connectors.topics import BrokerError, Topics, addresses
+from connectors.topics import BrokerError, Topics, addresses, ensure_topics
 from predictors.records import Event, Job, decode
+from tests.connectors.support import HEADER, UTC, row, unexpected
 
 
 def test_messages_keep_order_and_fit_the_broker():
@@ -46,3 +52,21 @@ def test_a_state_folder_has_one_holder_at_a_time(tmp_path):
         write_atomically(folder / "file", b"old")
         write_atomically(folder / "file", b"new")
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"file": b"new", "lock": b""}
+
+
+def test_racing_creators_all_find_the_topics_ready(brokers, prefix):
+    topics = Topics(prefix)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(ensure_topics, [brokers] * 3, [topics] * 3))
+    with closing(KafkaAdminClient(bootstrap_servers=brokers)) as admin:
+        described = admin.describe_topics([topics.events, topics.forecasts, topics.outcomes, topics.rejected])
+    assert [len(topic["partitions"]) for topic in described] == [8] * 4
+
+
+def test_each_run_sends_only_what_is_new(brokers, prefix, write, tmp_path):
+    def send(rows):
+        source = partial(Feed, [write(HEADER + rows)], UTC, unexpected, follow=False)
+        return publish(source, brokers, Topics(prefix), tmp_path / "state", once=True, stop=threading.Event())
+
+    first = row(1, "COMPLETED", 0, 1, 2)
+    assert [send(first), send(first), send(first + row(2, "PENDING"))] == [3, 0, 1]
