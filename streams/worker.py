@@ -14,11 +14,11 @@ from contextlib import suppress
 from typing import Any
 
 from faust.types import TP, Message, StreamT
-from msgspec import Struct, to_builtins
+from msgspec import Struct, convert, to_builtins
 
 from connectors.files import claim
 from connectors.topics import Topics, ensure_topics
-from predictors.records import Forecast, Outcome, convert, encode
+from predictors.records import Forecast, Outcome, encode
 from streams.checkpoints import Checkpoints
 from streams.clusters import Clusters, EngineThread, Output
 from streams.config import Config
@@ -113,7 +113,7 @@ class Worker:
 
     async def _restore(self) -> None:
         if saved := await self._checkpoints.restore():
-            self._position = convert(saved, Position)
+            self._position = convert(saved, Position, str_keys=True)
         if self._position.topic != self._topics.events:
             raise ServiceError(
                 f"{self._config.state} holds state for the topic {self._position.topic}, not {self._topics.events}. "
