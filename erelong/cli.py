@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import threading
 from importlib.metadata import version
 from typing import Annotated, NoReturn
 
@@ -63,6 +64,13 @@ def _configure_logging(debug: bool) -> None:
     logging.basicConfig(level=logging.CRITICAL, handlers=[_OneLine()])
     for package in ("connectors", "erelong", "predictors", "streams"):
         logging.getLogger(package).setLevel(logging.INFO)
+    threading.excepthook = _report_dead_thread
+
+
+def _report_dead_thread(death: threading.ExceptHookArgs) -> None:
+    # Not for a cancellation, which is how Faust's thread ends when it is stopped while Kafka is away.
+    if isinstance(death.exc_value, Exception):
+        say(f"warning: {_explain(death.exc_value)}", style="yellow")
 
 
 def _explain(error: Exception) -> str:

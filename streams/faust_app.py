@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
@@ -19,6 +20,8 @@ def build_app(group: str, brokers: str, folder: Path, start_offsets: StartOffset
     """An app that asks `start_offsets` where to read, at its start and after every rebalance."""
 
     class ResumingConsumer(Consumer):
+        logger = logging.getLogger("faust.resuming")  # or Faust's chatter would be logged, and shown, as ours
+
         # All of Faust's seeks to the group's offsets come through here. Those offsets may be ahead of
         # the checkpoint or another worker's, so they are committed only for the sake of lag monitors.
         async def seek_to_committed(self) -> Mapping[TP, int]:

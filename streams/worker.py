@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _MAX_UNCONFIRMED = 5000
 _READY_SECONDS = 0.8  # probes commonly give up after one second
+_WATCH_SECONDS = 10
 _SHUTDOWN_SECONDS = 15
 _POLL_SECONDS = 0.05
 
@@ -75,7 +76,7 @@ class Worker:
             await self._restore()
             async with listening(self._config.listen, self._engines, self):
                 await asyncio.to_thread(ensure_topics, self._brokers, self._topics)
-                work = asyncio.create_task(self._guarded(self._work()))
+                tasks = [asyncio.create_task(self._guarded(work)) for work in (self._work(), self._watch_broker())]
                 try:
                     while not stop.is_set():
                         self._raise_failure()
@@ -84,7 +85,8 @@ class Worker:
                     await self._finish()
                 finally:
                     self._stopping = True
-                    work.cancel()
+                    for task in tasks:
+                        task.cancel()
                     with suppress(Exception):
                         await asyncio.wait_for(self._app.stop(), _SHUTDOWN_SECONDS)
 
@@ -92,11 +94,9 @@ class Worker:
         """Whether all that was published before this question is applied, and its output confirmed."""
         if self._stopping or self._app.rebalancing or not self._app.tables.actives_ready:
             return False
-        if self._end_offsets is None or self._end_offsets.done():
-            self._end_offsets = asyncio.ensure_future(self._fetch_end_offsets())
         with suppress(TimeoutError):
             async with asyncio.timeout(_READY_SECONDS):
-                ends = await asyncio.shield(self._end_offsets)
+                ends = await asyncio.shield(self._ask_for_end_offsets())
                 if ends is None:
                     return False
                 while any(self._position.offsets.get(tp.partition, 0) < end for tp, end in ends.items()):
@@ -104,6 +104,25 @@ class Worker:
                 await self._confirm()
                 return self._failure is None
         return False
+
+    async def _watch_broker(self) -> None:
+        """Say when Kafka goes and returns. The client keeps trying meanwhile, in silence."""
+        answered = True
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            done, _ = await asyncio.wait([self._ask_for_end_offsets()], timeout=_WATCH_SECONDS)
+            answers = bool(done) and done.pop().result() is not None
+            if answered and not answers:
+                log.warning("Kafka at %s does not answer. Still trying.", self._brokers)
+            elif answers and not answered:
+                log.info("Kafka at %s answers again.", self._brokers)
+            answered = answers
+
+    def _ask_for_end_offsets(self) -> asyncio.Future[dict[TP, int] | None]:
+        """Callers share one request, so that requests don't pile up while Kafka is away."""
+        if self._end_offsets is None or self._end_offsets.done():
+            self._end_offsets = asyncio.ensure_future(self._fetch_end_offsets())
+        return self._end_offsets
 
     async def _fetch_end_offsets(self) -> dict[TP, int] | None:
         try:

@@ -97,6 +97,7 @@ def test_the_kafka_path_gives_the_forecasts_of_the_backtest(kafka, tmp_path):
     assert worker.metric("erelong_drifts_total", cluster="sim", target="runtime_seconds") is not None
     assert worker.request("POST", "/v1/forecast", {"user": "amara"})[0] == 200
     worker.stop()
+    assert "Consumer" not in worker.log, "Faust's own log is not for users"
 
 
 @pytest.mark.parametrize("log", CAPTURES)
