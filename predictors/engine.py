@@ -20,6 +20,7 @@ from predictors.records import (
     OPEN_STATES,
     Event,
     Forecast,
+    Insights,
     Job,
     JobView,
     Outcome,
@@ -118,6 +119,9 @@ class Engine:
             member_failures=dict(self._forecaster.panel.failures),
             targets=targets,
         )
+
+    def insights(self) -> Insights:
+        return self._forecaster.insights()
 
     def snapshot(self) -> Plain:
         """The whole state, as plain JSON data that shares nothing with the engine."""
@@ -290,6 +294,7 @@ class Engine:
                 retrospective=event.retrospective,
                 job=job,
                 errors=entry.scores,
+                wait_class_probabilities=entry.judged.wait_class_probabilities,
             )
         ]
 

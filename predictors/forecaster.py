@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from msgspec.structs import replace
 
 from predictors.accuracy import Accuracy
 from predictors.assessment import Assessment, Estimate
@@ -12,9 +13,10 @@ from predictors.calibration import RecentErrors
 from predictors.distribution import MEDIAN, Distribution
 from predictors.features import COLUMN, Features
 from predictors.members.base import Case
+from predictors.members.grtp import Grtp
 from predictors.panel import BASELINE, Panel
 from predictors.plain import Plain
-from predictors.records import Confidence, Job, Quantiles, Score
+from predictors.records import Confidence, Insights, Job, Quantiles, Score
 from predictors.settings import Settings
 from predictors.targets import RESPONSE, RUNTIME, TARGETS, WAIT, Target
 
@@ -94,8 +96,16 @@ class Forecaster:
             members=members,
             baselines=baselines,
         )
-        self.accuracy[target].add(score, now)
-        return score
+        return replace(score, drift=True) if self.accuracy[target].add(score, now) else score
+
+    def insights(self) -> Insights:
+        grtp = self.panel.members.get("grtp")
+        return Insights(
+            importance={},
+            refits={},
+            grtp_fields=list(grtp.fields) if isinstance(grtp, Grtp) else [],
+            grtp_choices={t.name: c.choice for t, c in grtp.catalogues.items()} if isinstance(grtp, Grtp) else {},
+        )
 
     def snapshot(self) -> Plain:
         return {

@@ -163,13 +163,17 @@ class Forecast(Struct, frozen=True, kw_only=True):
 
 
 class Score(Struct, frozen=True, kw_only=True):
-    """How one target's forecast fared. `log_error` is |ln((p50 + floor) / (actual + floor))|."""
+    """How one target's forecast fared.
+
+    `log_error` is |ln((p50 + floor) / (actual + floor))|. `drift` marks the score at which drift was found.
+    """
 
     actual: Amount
     forecast: Quantiles
     log_error: float
     members: dict[str, Amount] = {}
     baselines: dict[str, Amount] = {}
+    drift: bool = False
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -181,6 +185,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     retrospective: bool = False
     job: Job
     errors: dict[str, Score]
+    wait_class_probabilities: tuple[float, ...] | None = None
 
 
 class TargetStatus(Struct, frozen=True, kw_only=True):
@@ -207,6 +212,20 @@ class Status(Struct, frozen=True, kw_only=True):
     families: int
     member_failures: dict[str, int]
     targets: dict[str, TargetStatus]
+
+
+class Insights(Struct, frozen=True, kw_only=True):
+    """What an engine's models have settled on.
+
+    `importance` gives, for each target with fitted trees, each feature's share of their gain, largest first.
+    `grtp_choices` gives GRTP's threshold and discount for each of its targets. The threshold is the larger of
+    `threshold_seconds` and `threshold_share` of the newest outcome.
+    """
+
+    importance: dict[str, dict[str, float]]
+    refits: dict[str, int]
+    grtp_fields: list[str]
+    grtp_choices: dict[str, dict[str, float]]
 
 
 class JobView(Struct, frozen=True):

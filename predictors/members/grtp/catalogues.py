@@ -41,10 +41,11 @@ class Catalogues:
         self.table = Table(_SCORES + len(self._losses) + WINDOW, CAPACITY, "float32")
 
     @property
-    def choice(self) -> tuple[tuple[float, float], float]:
+    def choice(self) -> dict[str, float]:
         """The threshold and the discount that answer now."""
         threshold, discount = divmod(int(self._losses.argmin()), len(self._discounts))
-        return THRESHOLDS[threshold], DISCOUNTS[discount]
+        seconds, share = THRESHOLDS[threshold]
+        return {"threshold_seconds": seconds, "threshold_share": share, "discount": DISCOUNTS[discount]}
 
     def predict(self, keys: list[str]) -> Opinion | None:
         """The memo holds each pair's answer, each catalogue's forecast for each threshold, and a spare cell."""
