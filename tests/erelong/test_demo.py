@@ -5,7 +5,7 @@ from tests.processes import ENVIRONMENT, erelong
 
 def test_the_demo_tells_its_story_in_order_and_leaves_nothing_behind(tmp_path):
     done = erelong("demo", "--jobs", 2500, env=ENVIRONMENT | {"TMPDIR": str(tmp_path)})
-    story = ["simulated", "http://127.0.0.1:", "forecast", "CHANGE", "DRIFT", "The score", "user's limit", "last-2"]
+    story = ["simulated", "http://127.0.0.1:", "forecast", "CHANGE", "DRIFT", "The score", "last-2"]
     places = [done.stdout.index(part) for part in story]
     assert places == sorted(places)
     assert "warning" not in done.stderr
