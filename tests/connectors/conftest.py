@@ -1,5 +1,7 @@
 import pytest
 
+from tests.connectors.support import Runner
+
 
 @pytest.fixture
 def write(tmp_path):
@@ -9,3 +11,11 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def run(tmp_path):
+    runner = Runner(tmp_path / "jobs.log")
+    yield runner
+    if runner.feed:
+        runner.feed.close()

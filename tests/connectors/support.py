@@ -1,5 +1,7 @@
+import json
 from pathlib import Path
 
+from connectors.feed import Feed
 from connectors.history import read_events, read_jobs
 from connectors.options import ReadOptions
 
@@ -44,3 +46,44 @@ def condor(code, job, stamp, *details):
     if code == 5 and not details:
         details = ("\t(1) Normal termination (return value 0)",)
     return "\n".join([f"{code:03} ({job:03}.000.000) {stamp} Something happened.", *details, "...\n"])
+
+
+class Runner:
+    """Stands in for a runner and its engine: it saves positions as JSON, and skips numbers that it has seen."""
+
+    def __init__(self, path):
+        self.path, self.paths = path, [path]
+        self.now = T0 + 10**6
+        self.saved = self.feed = None
+        self.rejected, self.highest = [], {}
+
+    def append(self, text):
+        with self.path.open("ab") as file:
+            file.write(text if isinstance(text, bytes) else text.encode())
+
+    def rotate(self):
+        self.path.rename(self.path.with_name(f"{self.path.name}.1"))
+
+    def start(self, **options):
+        if self.feed:
+            self.feed.close()
+        self.feed = Feed(self.paths, UTC, self.rejected.append, self.saved, clock=lambda: self.now, **options)
+        return self
+
+    def step(self, *, save=True):
+        fresh = []
+        for event in self.feed.next_batch():
+            if event.sequence is None or event.sequence > self.highest.get(event.source, 0):
+                self.highest[event.source] = event.sequence
+                fresh.append(event)
+        if save:
+            self.saved = json.loads(json.dumps(self.feed.snapshot()))
+        return fresh
+
+    def drain(self, **options):
+        events = []
+        for _ in range(8):
+            events += self.step(**options)
+            self.now += 0.25
+        assert self.feed.caught_up
+        return events

@@ -107,7 +107,7 @@ def test_an_unusable_path_is_named(tmp_path):
     [
         {"timezone": "Mars/Base"},
         {"timezone": ""},
-        {"format": "pbs"},
+        {"format": "lsf"},
         {"year": 24},
         {"cluster": ""},
         {"cluster": "\udce9"},
