@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from connectors.capacity import Capacities, capacity_events, warn_of_unused
 from connectors.errors import InputError, Rejected
 from connectors.formats import FORMATS
 from connectors.formats.base import FormatError, Record, Tracker
@@ -66,6 +67,8 @@ class _State(Struct, kw_only=True):
     ledger: Ledger = msgspec.field(default_factory=Ledger)
     latest_read_at: float = 0
     history: _Replay | None = None
+    capacities: dict[str, int] = {}
+    """As last sent."""
 
 
 def _new_source() -> str:
@@ -138,10 +141,12 @@ class Feed:
         saved: dict[str, Any] | None = None,
         *,
         follow: bool = True,
+        capacities: Capacities | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         check_options(options)
         self._options, self._on_reject, self._follow, self._clock = options, on_reject, follow, clock
+        self._capacities = dict(capacities or {})
         self._rejected = 0
         self._caught_up = self._announced = False
         self._active_at = clock()
@@ -179,15 +184,14 @@ class Feed:
             events = self._poll(now)
         if events or now < self._active_at:
             self._active_at = now
-        return events or self._tick(now)
+        return self._capacity_news(events) + (events or self._tick(now))
 
     def snapshot(self) -> dict[str, Any]:
         if self._snapshot is None:
             self._snapshot = self._save()
-        if self._state.history is None:
-            return self._snapshot
         # Until history is all sent, the rest stays as it was before history was read.
-        return self._snapshot | {"history": _plain(self._state.history)}
+        history = self._state.history and _plain(self._state.history)
+        return self._snapshot | {"history": history, "capacities": dict(self._state.capacities)}
 
     def close(self) -> None:
         for file in self._files.values():
@@ -248,6 +252,8 @@ class Feed:
                     file.state.lines = file.backlog_lines = collector.read(file.reader, lines, final=replay.final)
             file.reader.strict = False
         self._history = History(collector.stories(replay.now), replay.now)
+        if self._history.jobs:
+            warn_of_unused(self._capacities, self._history.stories)
         source = f"history-{digest.hexdigest()[:32]}"
         self._state.history = replace(replay, source=source, sent=replay.sent if source == replay.source else 0)
 
@@ -309,6 +315,16 @@ class Feed:
                     retrospective=record.line <= file.backlog_lines,
                     job=job,
                 )
+
+    def _capacity_news(self, following: list[Event]) -> list[Event]:
+        """What has changed in the stated capacities. It waits until the logs have given it a time."""
+        state = self._state
+        moment = following[0].time if following else state.ledger.latest
+        if moment is None or state.capacities == self._capacities:
+            return []
+        before, state.capacities = state.capacities, self._capacities
+        past = bool(following) and following[0].retrospective
+        return capacity_events(before, self._capacities, state.cluster, moment, past=past)
 
     def _tick(self, now: float) -> list[Event]:
         latest = self._state.ledger.latest

@@ -16,6 +16,7 @@ from typing import Any, cast
 
 from msgspec.structs import asdict, replace
 
+from connectors.capacity import Capacities, capacity_events, warn_of_unused
 from connectors.errors import InputError, Rejected
 from connectors.formats import FORMATS
 from connectors.formats.base import Record, Tracker
@@ -64,6 +65,14 @@ class History:
 
     def __iter__(self) -> Iterator[Event]:
         return map(self.event, range(len(self)))
+
+    def opening(self, capacities: Capacities) -> list[Event]:
+        """The events that state these capacities, to go before the first."""
+        if not self._order:
+            return []
+        warn_of_unused(capacities, self.stories)
+        first = self.event(0)
+        return capacity_events({}, capacities, first.cluster, first.time, past=True)
 
     def event(self, index: int, source: str | None = None) -> Event:
         """The event at `index`. Given a source, it is numbered too, from 1."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 import typer
 from rich.console import Console
 
+from connectors.capacity import parse_capacities
 from connectors.errors import InputError, Rejected
 from connectors.options import ReadOptions
 from predictors.settings import Settings
@@ -47,6 +48,14 @@ Fields = Annotated[
 Members = Annotated[
     str | None,
     typer.Option(metavar="A,B", help="The models to use.", show_default=",".join(Settings().members)),
+]
+Capacity = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[PARTITION=]CPUS",
+        help="The usable CPUs of the cluster, or of a partition. Repeat it for several.",
+        show_default="learned",
+    ),
 ]
 State = Annotated[Path, typer.Option(metavar="DIR", help="A folder of this process's own, kept between runs.")]
 Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve HTTP. Port 0 takes a free one.")]
@@ -91,6 +100,14 @@ def engine_settings(members: str | None) -> Settings:
         return Settings(members=tuple(name.strip() for name in members.split(",") if name.strip()))
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--members") from None
+
+
+def capacities(texts: list[str] | None) -> dict[str, int]:
+    """The CPUs that `--capacity` gives each partition."""
+    try:
+        return parse_capacities(texts or ())
+    except InputError as error:
+        raise typer.BadParameter(str(error), param_hint="--capacity") from None
 
 
 def listen_address(text: str) -> tuple[str, int]:

@@ -25,6 +25,7 @@ def serve(
     members: common.Members = None,
     skip_history: common.SkipHistory = False,
     checkpoint_every: common.CheckpointEvery = CHECKPOINT_SECONDS,
+    capacity: common.Capacity = None,
     cluster: common.Cluster = common.DEFAULT_CLUSTER,
     format: common.Format = None,
     timezone: common.Timezone = None,
@@ -33,6 +34,7 @@ def serve(
 ) -> None:
     """Follow scheduler logs and serve forecasts, in one process with no broker."""
     options = common.read_options(cluster, format, timezone, year, fields)
+    capacities = common.capacities(capacity)
     config = Config(
         state=state,
         listen=common.listen_address(listen),
@@ -42,6 +44,8 @@ def serve(
     )
     if forecasts and any(forecasts.resolve() == source.resolve() for source in sources or ()):
         raise typer.BadParameter(f"{forecasts} is one of the logs to read", param_hint="--forecasts")
+    if capacities and not sources:
+        raise typer.BadParameter("it needs a log to follow", param_hint="--capacity")
 
     with common.stop_on_signal() as stop, common.RejectReporter() as on_reject:
         import asyncio
@@ -49,5 +53,5 @@ def serve(
         from connectors.feed import Feed
         from streams.embedded import Service
 
-        open_source = partial(Feed, sources, options, on_reject) if sources else None
+        open_source = partial(Feed, sources, options, on_reject, capacities=capacities) if sources else None
         asyncio.run(Service(config, open_source, forecasts).run(stop))
