@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from array import array
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from rich.table import Table
 
 from predictors.records import Outcome
 from predictors.settings import MEMBER_NAMES
-from predictors.targets import TARGETS, Target
+from predictors.targets import TARGETS, WAIT, WAIT_CLASS_EDGES, Target
 
 Column = NDArray[np.float64]
 
@@ -21,6 +20,7 @@ LEVELS = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
 TITLES = {"erelong": "erelong", "limit": "user's limit", "last2": "last-2", "grtp": "GRTP", "river": "River"}
 _OTHERS = ("limit", *MEMBER_NAMES)
 _WIDTH = 3 + len(LEVELS) + len(_OTHERS)
+_CLASSES = len(WAIT_CLASS_EDGES) + 1
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,16 @@ class Sheet:
     def __len__(self) -> int:
         return len(self.actual)
 
-    def part(self, rows: Any) -> Sheet:
+    def part(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp] | list[int]) -> Sheet:
         """The jobs picked by a mask, a slice or a list of rows."""
-        opinions = {name: column[rows] for name, column in self.opinions.items()}
-        columns = (self.submitted, self.partition, self.actual, self.quantiles)
-        return Sheet(self.target, *(column[rows] for column in columns), opinions)  # type: ignore[call-arg, arg-type]
+        return Sheet(
+            target=self.target,
+            submitted=self.submitted[rows],
+            partition=self.partition[rows],
+            actual=self.actual[rows],
+            quantiles=self.quantiles[rows],
+            opinions={name: column[rows] for name, column in self.opinions.items()},
+        )
 
     def points(self, name: str) -> Column:
         return np.where(np.isnan(self.opinions[name]), self.opinions["last2"], self.opinions[name])
@@ -63,14 +68,17 @@ class Sheet:
     def errors(self, name: str) -> Column:
         return np.abs(np.log((self.points(name) + self.target.floor) / (self.actual + self.target.floor)))
 
+    def within(self, name: str, share: float) -> float:
+        """The share of jobs whose forecast was off by no more than this share of the outcome."""
+        return float((np.abs(self.points(name) - self.actual) <= share * self.actual).mean())
+
     def figures(self, name: str) -> Figures:
         error, baseline = float(self.errors(name).mean()), float(self.errors("last2").mean())
-        miss = np.abs(self.points(name) - self.actual)
         return Figures(
             log_error=error,
             vs_last2=error / baseline if baseline else None,
-            mean_absolute_error=float(miss.mean()),
-            within_20_percent=float((miss <= 0.2 * self.actual).mean()),
+            mean_absolute_error=float(np.abs(self.points(name) - self.actual).mean()),
+            within_20_percent=self.within(name, 0.2),
             answered=float(1 - np.isnan(self.opinions[name]).mean()),
         )
 
@@ -79,13 +87,40 @@ class Sheet:
         return dict(zip(LEVELS, (self.actual[:, None] <= self.quantiles).mean(axis=0).tolist(), strict=True))
 
 
+@dataclass(frozen=True)
+class WaitClasses:
+    """Each job's true class of wait, the class of last-2's forecast, and erelong's chance for each class."""
+
+    actual: NDArray[np.intp]
+    last2: NDArray[np.intp]
+    chances: Column
+
+    @property
+    def likeliest(self) -> NDArray[np.intp]:
+        return np.asarray(self.chances.argmax(axis=1))
+
+    def confusion(self, picked: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Counts of jobs, with a row for each true class and a column for each picked one."""
+        return np.bincount(self.actual * _CLASSES + picked, minlength=_CLASSES**2).reshape(_CLASSES, _CLASSES)
+
+    def mean_recall(self, picked: NDArray[np.intp]) -> float:
+        """The share of each class's jobs that were put in it, averaged over the classes that occur."""
+        return float(np.mean([(picked[self.actual == k] == k).mean() for k in np.unique(self.actual)]))
+
+
 class Scorecard:
-    """Collects outcomes, and scores erelong beside its members and the baselines."""
+    """Collects outcomes, and scores erelong beside its members and the baselines.
+
+    `partitions` gives the number that stands for each partition in a sheet, and `drifts` the times at which each
+    target's errors were found to have changed.
+    """
 
     def __init__(self) -> None:
         self.outcomes = 0
         self.partitions: dict[str, int] = {}
+        self.drifts: dict[str, list[float]] = {name: [] for name in TARGETS}
         self._cells = {name: array("d") for name in TARGETS}
+        self._class_cells = array("d")
 
     def add(self, outcome: Outcome) -> None:
         self.outcomes += 1
@@ -97,6 +132,12 @@ class Scorecard:
                 f, known = score.forecast, score.members | score.baselines
                 row = [job.submit_time or job.end_time or 0, partition, score.actual, f.p10, f.p50, f.p90, f.p95, f.p99]
                 self._cells[name].extend(row + [known.get(other, np.nan) for other in _OTHERS])
+                if name == WAIT.name and outcome.wait_class_probabilities:
+                    self._class_cells.extend(
+                        (score.actual, score.baselines["last2"], *outcome.wait_class_probabilities)
+                    )
+            if score.drift:
+                self.drifts[name].append((job.start_time if name == WAIT.name else job.end_time) or 0)
 
     def sheets(self) -> dict[str, Sheet]:
         """A sheet for each target that has scored jobs."""
@@ -109,6 +150,14 @@ class Scorecard:
                 opinions = {"erelong": rows[:, 4]} | {n: column for n, column in others if not np.isnan(column).all()}
                 sheets[name] = Sheet(TARGETS[name], rows[:, 0], rows[:, 1], rows[:, 2], rows[:, 3:8], opinions)
         return sheets
+
+    def wait_classes(self) -> WaitClasses | None:
+        """The wait classes of the jobs in the wait's sheet, if there are any."""
+        if not self._class_cells:
+            return None
+        rows = np.array(self._class_cells).reshape(-1, 2 + _CLASSES)
+        actual, last2 = np.digitize(rows[:, :2].T, WAIT_CLASS_EDGES)
+        return WaitClasses(actual, last2, rows[:, 2:])
 
     def table(self) -> Table:
         sheets = self.sheets()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -14,14 +16,20 @@ from erelong.commands import common
 from predictors.records import encode
 
 ForecastsOut = Annotated[
-    Path | None, typer.Option(metavar="OUT.jsonl", help="Write every forecast here, one JSON record a line.")
+    Path | None,
+    typer.Option(metavar="OUT.jsonl", readable=False, help="Write every forecast here, one JSON record a line."),
+]
+ReportOut = Annotated[
+    Path | None, typer.Option(metavar="OUT.html", readable=False, help="Write a report here, as one web page.")
 ]
 
 
 def backtest(
     files: common.Files,
     forecasts: ForecastsOut = None,
+    report: ReportOut = None,
     members: common.Members = None,
+    capacity: common.Capacity = None,
     cluster: common.Cluster = common.DEFAULT_CLUSTER,
     format: common.Format = None,
     timezone: common.Timezone = None,
@@ -33,18 +41,49 @@ def backtest(
 
     options = common.read_options(cluster, format, timezone, year, fields)
     settings = common.engine_settings(members)
-    if forecasts and forecasts.exists() and any(file.exists() and forecasts.samefile(file) for file in files):
-        raise typer.BadParameter(f"{forecasts} is one of the logs, and would be overwritten")
+    capacities = common.capacities(capacity)
+    _check_outputs(files, forecasts, report)
     with common.RejectReporter() as on_reject:
         history = read_events(files, options, on_reject)
     if not history.jobs:
         raise InputError(f"there are no jobs in {', '.join(map(str, files))}")
 
-    from erelong.backtest import replay
-    from predictors.engine import Engine
-
-    events = track(history, f"Replaying {history.jobs:,} jobs", console=common.stderr, update_period=0.5)
     with ExitStack() as stack:
+        # A path that can't be written must not cost a whole replay, nor a bad log an earlier run's output.
         out = stack.enter_context(forecasts.open("wb")) if forecasts else None
-        scorecard = replay(Engine(cluster, settings), events, out and (lambda f: out.write(encode(f) + b"\n")))
+        page = stack.enter_context(report.open("w", encoding="utf-8", errors="replace")) if report else None
+
+        from erelong.backtest import replay
+        from erelong.report import Run, render
+        from predictors.engine import Engine
+
+        engine, opening = Engine(cluster, settings), history.opening(capacities)
+        events = track(history, f"Replaying {history.jobs:,} jobs", console=common.stderr, update_period=0.5)
+        write = (lambda forecast: out.write(encode(forecast) + b"\n")) if out else None
+        scorecard = replay(engine, chain(opening, events), write)
+        if page:
+            run = Run(
+                cluster=cluster,
+                files=[file.name for file in files],
+                jobs=history.jobs,
+                scorecard=scorecard,
+                insights=engine.insights(),
+                unreadable=on_reject.count,
+                capacities=capacities,
+            )
+            page.write(render(run))
     common.stdout.print(scorecard.table())
+    if report:
+        common.say(f"Wrote the report to {report}.")
+
+
+def _check_outputs(files: Sequence[Path], forecasts: Path | None, report: Path | None) -> None:
+    for option, output in (("--forecasts", forecasts), ("--report", report)):
+        if output and any(_same(output, file) for file in files):
+            raise typer.BadParameter(f"{output} is one of the logs, and would be overwritten", param_hint=option)
+    if forecasts and report and _same(forecasts, report):
+        raise typer.BadParameter(f"{report} is also given to --forecasts", param_hint="--report")
+
+
+def _same(one: Path, other: Path) -> bool:
+    return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()

@@ -1,0 +1,133 @@
+import json
+import math
+import re
+
+import pytest
+from msgspec.structs import replace
+
+from erelong.simulation import sacct
+from erelong.simulation.workload import simulate
+from tests.processes import erelong, eventually
+
+JOBS = simulate(600).jobs
+
+
+def backtest(log, *args, **options):
+    return erelong("backtest", log, "--timezone", "UTC", *args, **options)
+
+
+def written(folder, jobs):
+    path = folder / "sacct.log"
+    path.write_text(sacct.history(jobs))
+    return path
+
+
+def rows_of(table, target):
+    """Each predictor's cells, from the target's part of the table."""
+    part = re.search(rf"^\s*{target} (.*?)\n\s*\n", table, re.M | re.S)[1]
+    return {name: cells for name, *cells in (re.split(r"\s{2,}", line.strip()) for line in part.splitlines())}
+
+
+def records_in(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.fixture
+def log(tmp_path):
+    return written(tmp_path, JOBS[:40])
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    """The table, the forecasts and the report of one run."""
+    folder = tmp_path_factory.mktemp("backtest")
+    out, report = folder / "out.jsonl", folder / "report.html"
+    done = backtest(written(folder, JOBS), "--forecasts", out, "--report", report)
+    return done.stdout, records_in(out), report.read_text(encoding="utf-8")
+
+
+def test_each_job_is_forecast_at_its_submit(full):
+    first = [(record["job_id"], record["issued_at"]) for record in full[1] if record["kind"] == "submit"]
+    assert sorted(first) == sorted((job.job_id, job.submit_time) for job in JOBS)
+
+
+def test_the_table_scores_the_forecasts_that_were_written(full):
+    table, records, _ = full
+    medians = {record["job_id"]: record["runtime_seconds"]["p50"] for record in records if record["kind"] == "submit"}
+    ran = [job for job in JOBS if job.start_time is not None]
+    scored = [job for job in ran if job.submit_time > min(job.end_time for job in ran)]
+    errors = [abs(math.log((medians[job.job_id] + 60) / (job.runtime_seconds + 60))) for job in scored]
+    rows = rows_of(table, "runtime")
+    assert set(rows) == {"erelong", "user's limit", "last-2", "GRTP", "River"}
+    assert rows["erelong"][:2] == [str(len(scored)), f"{sum(errors) / len(errors):.3f}"]
+
+
+def test_the_report_agrees_with_the_table(full):
+    table, _, report = full
+    for target in ("runtime", "wait", "response", "memory", "efficiency"):
+        section = re.search(rf'<section id="{target}">.*?</section>', report, re.S)[0]
+        assert all(f"<td>{cells[name == 'erelong']}<" in section for name, cells in rows_of(table, target).items())
+    assert "600 jobs from sacct.log" in report
+    assert "Wait classes" in report
+    assert not [job.user for job in JOBS if re.search(rf"\b{job.user}\b", report)]
+
+
+def test_one_member_and_no_limits(tmp_path):
+    log = written(tmp_path, [replace(job, time_limit_seconds=None) for job in JOBS[:200]])
+    out, report = tmp_path / "out.jsonl", tmp_path / "report.html"
+    done = backtest(log, "--members", "last2", "--forecasts", out, "--report", report)
+    assert set(rows_of(done.stdout, "runtime")) == {"erelong", "last-2"}
+    assert {name for record in records_in(out) for given in record["members"].values() for name in given} == {"last2"}
+    page = report.read_text(encoding="utf-8")
+    assert "too short to judge" in page
+    assert "GRTP" not in page
+
+
+def test_one_job_gives_no_scores(tmp_path):
+    done = backtest(written(tmp_path, JOBS[:1]), "--report", tmp_path / "report.html")
+    assert "Too few jobs" in done.stdout
+    assert "No forecast could be scored" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_stated_capacity_counts_and_serve_agrees(full, tmp_path, start):
+    log, out, served = written(tmp_path, JOBS), tmp_path / "out.jsonl", tmp_path / "served.jsonl"
+    capacity = ("--capacity", "7", "--capacity", f"{JOBS[0].partition}=5", "--capacity", "nowhere=1")
+    assert "'nowhere', but no job" in backtest(log, "--forecasts", out, *capacity).stderr
+    assert records_in(out) != full[1]
+    state = ("--state", tmp_path / "state", "--listen", "127.0.0.1:0")
+    start("serve", log, "--timezone", "UTC", "--forecasts", served, *state, *capacity)
+    eventually(lambda: served.exists() and served.read_bytes().count(b"\n") >= out.read_bytes().count(b"\n"))
+    assert records_in(served) == records_in(out)
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["--members", "oracle"], "no member named 'oracle'"),
+        (["--capacity", "gpu=many"], "'gpu=many' is not CPUS or PARTITION=CPUS"),
+        (["--report", "link"], "would be overwritten"),
+        (["--forecasts", "sacct.log"], "would be overwritten"),
+        (["--forecasts", "out", "--report", "./out"], "also given to --forecasts"),
+    ],
+)
+def test_bad_usage_is_explained_and_touches_nothing(log, args, cause):
+    before = log.read_bytes()
+    log.with_name("link").symlink_to(log)
+    assert cause in backtest(log, *args, expect=2, cwd=log.parent).stderr
+    assert (log.read_bytes(), len(list(log.parent.iterdir()))) == (before, 2)
+
+
+@pytest.mark.parametrize("option", ["--report", "--forecasts"])
+def test_an_unwritable_output_fails_before_the_replay(log, tmp_path, option):
+    done = backtest(log, option, tmp_path / "missing" / "out", expect=1)
+    assert "out: No such file or directory" in done.stderr
+    assert "Replaying" not in done.stderr
+
+
+@pytest.mark.parametrize(("content", "cause"), [(sacct.HEADER, "no jobs in"), ("words\n", "not in a known format")])
+def test_a_useless_log_leaves_an_earlier_report_alone(log, tmp_path, content, cause):
+    log.write_text(content)
+    report = tmp_path / "report.html"
+    report.write_text("earlier")
+    assert cause in backtest(log, "--report", report, expect=1).stderr
+    assert report.read_text() == "earlier"
