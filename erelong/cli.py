@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import sys
@@ -88,6 +89,8 @@ def main() -> NoReturn:
     """Run the command line. Exits 0 on success, 1 on failure and 2 on bad usage."""
     debug = bool(os.environ.get("ERELONG_DEBUG"))
     _configure_logging(debug)
+    # Engines hold many objects and make few cycles, so the default pace of collection only costs time.
+    gc.set_threshold(100_000)
     try:
         try:
             app(prog_name="erelong")

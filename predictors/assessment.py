@@ -6,36 +6,38 @@ import math
 from dataclasses import dataclass
 
 from predictors.distribution import Distribution
-from predictors.members.base import Opinion
-from predictors.plain import Floats, Plain, pack, unpack
-from predictors.records import Confidence
+from predictors.members.base import Case, Opinion
+from predictors.plain import Plain, pack, unpack
+from predictors.records import Confidence, Job
+from predictors.stack import Ticket
 from predictors.targets import TARGETS, Target
 
 
 @dataclass(slots=True)
 class Estimate:
-    """One target's distribution, and the opinions behind it. `example` names its place among the examples."""
+    """One target's distribution, and the opinions behind it."""
 
     distribution: Distribution
+    ticket: Ticket
     opinions: dict[str, Opinion]
     members: dict[str, float]
-    example: int = -1
 
 
 @dataclass(slots=True)
 class Assessment:
-    features: Floats
+    case: Case
     estimates: dict[Target, Estimate]
     confidence: Confidence
 
     def snapshot(self) -> Plain:
         estimates = {target.name: _plain(estimate) for target, estimate in self.estimates.items()}
-        return {"features": pack(self.features), "estimates": estimates, "confidence": self.confidence}
+        features = None if self.case.features is None else pack(self.case.features)
+        return {"features": features, "estimates": estimates, "confidence": self.confidence}
 
     @classmethod
-    def restore(cls, data: Plain) -> Assessment:
+    def restore(cls, data: Plain, job: Job, scopes: dict[str, str]) -> Assessment:
         estimates = {TARGETS[name]: _estimate(TARGETS[name], plain) for name, plain in data["estimates"].items()}
-        return cls(unpack(data["features"]), estimates, data["confidence"])
+        return cls(Case(job, scopes, unpack(data["features"]), {}), estimates, data["confidence"])
 
 
 def _plain(estimate: Estimate) -> Plain:
@@ -48,7 +50,7 @@ def _plain(estimate: Estimate) -> Plain:
             for name, (value, memo, confidence) in estimate.opinions.items()
         },
         "members": dict(estimate.members),
-        "example": estimate.example,
+        "ticket": [pack(estimate.ticket.row), estimate.ticket.crowd, estimate.ticket.example],
     }
 
 
@@ -59,4 +61,5 @@ def _estimate(target: Target, data: Plain) -> Estimate:
         for name, (value, memo, confidence) in data["opinions"].items()
     }
     distribution = Distribution(target, unpack(data["logs"]), ceiling)
-    return Estimate(distribution, opinions, dict(data["members"]), data["example"])
+    row, crowd, example = data["ticket"]
+    return Estimate(distribution, Ticket(unpack(row), crowd, example), opinions, dict(data["members"]))

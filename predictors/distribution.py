@@ -6,8 +6,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from predictors.kernel import kernel
 from predictors.plain import Floats
 from predictors.records import Quantiles
 from predictors.targets import LARGEST, Target
@@ -16,7 +16,7 @@ LEVELS = np.array(
     [0.001, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99, 0.999],
 )
 PUBLISHED = np.searchsorted(LEVELS, [0.1, 0.5, 0.9, 0.95, 0.99])
-MEDIAN, P90 = int(PUBLISHED[1]), int(PUBLISHED[2])
+MEDIAN, P90 = PUBLISHED[1:3].tolist()
 
 TAIL = 0.5
 """Past the last level, the chance of going on falls by a factor of e for each step of this size in the log."""
@@ -37,13 +37,13 @@ class Distribution(NamedTuple):
 
     def at(self, level: int) -> float:
         """The quantile at one index of `LEVELS`."""
-        return self.target.value(self.logs[level])
+        return self.target.value(self.logs.item(level))
 
     def quantiles(self, offset: float = 0) -> Quantiles:
         """The published range, moved by `offset` but never below zero."""
-        values = _values(self.logs, float(self.target.floor), float(offset))
-        digits = self.target.digits
-        return Quantiles(*[round(value, digits) for value in values])
+        parts = self.target.parts
+        counts = _counts(self.logs, float(self.target.floor), float(offset), parts)
+        return Quantiles(*counts) if parts == 1 else Quantiles(*[count / parts for count in counts])
 
     def chance_below(self, value: float) -> float:
         return 0.0 if value <= 0 else -math.expm1(-_hazard(self.logs, self.target.log(value)))
@@ -57,15 +57,16 @@ class Distribution(NamedTuple):
         return Distribution(self.target, _beyond(self.logs, log, ceiling), ceiling)
 
 
-@njit(cache=True)
-def _values(logs: Floats, floor: float, offset: float) -> tuple[float, float, float, float, float]:
-    values = np.empty(5)
+@kernel
+def _counts(logs: Floats, floor: float, offset: float, parts: int) -> tuple[int, int, int, int, int]:
+    values = np.empty(5, np.int64)
     for k in range(5):
-        values[k] = min(max(max(math.exp(logs[PUBLISHED[k]]) - floor, 0.0) + offset, 0.0), LARGEST)
+        value = max(math.exp(logs[PUBLISHED[k]]) - floor, 0.0) + offset
+        values[k] = round(min(max(value * parts, 0.0), LARGEST))
     return values[0], values[1], values[2], values[3], values[4]
 
 
-@njit(cache=True)
+@kernel
 def _hazard(logs: Floats, log: float) -> float:
     if log <= logs[0]:
         return float(_HAZARDS[0] * math.exp(log - logs[0]))
@@ -76,7 +77,7 @@ def _hazard(logs: Floats, log: float) -> float:
     return float(_HAZARDS[-1] + (log - logs[-1]) / TAIL)
 
 
-@njit(cache=True)
+@kernel
 def _beyond(logs: Floats, log: float, ceiling: float) -> Floats:
     spent, out, k = _hazard(logs, log), np.empty(len(logs)), 1
     for level in range(len(logs)):

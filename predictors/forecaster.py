@@ -1,64 +1,82 @@
-"""The models of one engine: features, then members, then a distribution for each target."""
+"""The models of one engine: features, then members, then a stack for each target."""
 
 from __future__ import annotations
 
 import math
 
-import numpy as np
 from msgspec.structs import replace
 
 from predictors.accuracy import Accuracy
 from predictors.assessment import Assessment, Estimate
-from predictors.calibration import RecentErrors
-from predictors.distribution import MEDIAN, Distribution
-from predictors.features import COLUMN, Features
+from predictors.features import COLUMN, DEFAULT_RUNTIME, Features
 from predictors.members.base import Case
 from predictors.members.grtp import Grtp
 from predictors.panel import BASELINE, Panel
 from predictors.plain import Plain
 from predictors.records import Confidence, Insights, Job, Quantiles, Score
 from predictors.settings import Settings
-from predictors.targets import RESPONSE, RUNTIME, TARGETS, WAIT, Target
+from predictors.stack import Stack
+from predictors.stack.calibration import Overrun
+from predictors.stack.recipes import RECIPES, Earlier
+from predictors.targets import MEMORY, RESPONSE, RUNTIME, TARGETS, WAIT, Target
+
+LONGEST_WAIT = 120 * 86400
+"""No job is expected to wait longer than this, and one that does is given up on."""
 
 _FAMILY_COUNT = COLUMN["runtime.family.count"]
 
 
 class Forecaster:
+    """Memory and CPU efficiency are forecast only once the log has shown that it reports them."""
+
     def __init__(self, settings: Settings) -> None:
         self.features = Features()
         self.panel = Panel(settings)
-        self.accuracy = {target: Accuracy(target) for target in TARGETS.values()}
+        self.accuracy = {target: Accuracy(target) for target in RECIPES}
         self._members = settings.members
-        self._errors = {target: RecentErrors() for target in TARGETS.values()}
+        self._stacks = {target: Stack(target) for target in RECIPES}
+        self._overrun = Overrun()
         self._targets: tuple[Target, ...] = (RUNTIME, WAIT, RESPONSE)
 
     def assess(self, job: Job, scopes: dict[str, str], now: float, *, queued: bool, keep: bool) -> Assessment:
-        """What the models make of a job. Without `keep` it changes nothing."""
+        """What the models make of a job. One that is not `queued` gets no wait. Without `keep` it changes nothing."""
         features = self.features.describe(job, scopes, now)
         targets = self._targets if queued else tuple(t for t in self._targets if t not in (WAIT, RESPONSE))
-        opinions, failed = self.panel.consult(Case(job, scopes, features), targets)
+        case = Case(job, scopes, features, {})
+        opinions, failed = self.panel.consult(case, targets)
         if keep:
             self.panel.count(failed)
-        estimates = {}
+        estimates: dict[Target, Estimate] = {}
+        earlier: Earlier = {}
         for target, given in opinions.items():
-            members = {name: round(given[name].value, target.digits) for name in self._members if name in given}
-            centre = self.accuracy[target].best_of(members) if members else 600
-            limit = job.time_limit_seconds if target is RUNTIME else None
-            ceiling = target.log(limit + 60) if limit else math.inf
-            logs = np.minimum(target.log(centre) + self._errors[target].offsets, ceiling)
-            estimates[target] = Estimate(Distribution(target, logs, ceiling), given, members)
+            members = {name: target.rounded(given[name].value) for name in self._members if name in given}
+            best = self.accuracy[target].best_of(members) if members else _guess(job, target)
+            stack = self._stacks[target]
+            earlier[target], ticket = stack.predict(features, members, best, earlier, self._ceiling(job, target))
+            estimates[target] = Estimate(earlier[target], ticket, given, members)
         stages = [opinion.confidence for opinion in opinions[RUNTIME].values() if opinion.confidence]
-        confidence: Confidence = stages[0] if stages else "uncertain" if features[_FAMILY_COUNT] else "cold"
-        return Assessment(features, estimates, confidence)
+        confidence: Confidence = stages[0] if stages else "uncertain" if features.item(_FAMILY_COUNT) else "cold"
+        return Assessment(case, estimates, confidence)
 
-    def begin(self, assessment: Assessment, target: Target, time: float) -> None:
-        """Note when a target's clock started."""
+    def _ceiling(self, job: Job, target: Target) -> float:
+        if target is RUNTIME and job.time_limit_seconds:
+            return target.log(job.time_limit_seconds + self._overrun.seconds)
+        return target.log(LONGEST_WAIT) if target is WAIT else math.inf
+
+    def begin(self, assessment: Assessment, target: Target, time: float, now: float) -> None:
+        """Note when a target's clock started. From then on, the job's age is evidence."""
+        if estimate := assessment.estimates.get(target):
+            self._stacks[target].begin(estimate.ticket, time, now)
+
+    def censor(self, assessment: Assessment, target: Target, least: float, now: float) -> None:
+        """Note that an outcome would have been at least `least`, and that no more will be known."""
+        if (estimate := assessment.estimates.get(target)) and least > 0:
+            self._stacks[target].learn(estimate.ticket, estimate.distribution, least, now, exact=False)
 
     def discard(self, assessment: Assessment) -> None:
         """Note that no more will be heard of an assessment."""
-
-    def censor(self, assessment: Assessment, target: Target, least: float | None) -> None:
-        """Note that a target's outcome will never be known."""
+        for target, estimate in assessment.estimates.items():
+            self._stacks[target].discard(estimate.ticket)
 
     def learn(
         self,
@@ -69,14 +87,17 @@ class Forecaster:
         actual: float,
         now: float,
         *,
-        failed: bool = False,
+        failed: bool,
     ) -> None:
+        """Take in an outcome. A job first seen finished has no `assessment`, and teaches only the histories."""
         estimate = assessment.estimates.get(target) if assessment else None
-        case = Case(job, scopes, assessment.features if assessment else None)
+        case = assessment.case if assessment else Case(job, scopes, None, {})
         self.panel.learn(case, target, actual, estimate.opinions if estimate else {})
         self.features.learn(job, scopes, target, actual, now, failed)
         if estimate:
-            self._errors[target].learn(target.log(actual) - float(estimate.distribution.logs[MEDIAN]))
+            self._stacks[target].learn(estimate.ticket, estimate.distribution, actual, now)
+        if target is RUNTIME and job.time_limit_seconds:
+            self._overrun.learn(actual - job.time_limit_seconds)
         if target not in self._targets:
             self._targets += (target,)
 
@@ -89,20 +110,25 @@ class Forecaster:
         if last_two := estimate.opinions.get(BASELINE):
             baselines[BASELINE] = last_two.value + offset
         members = {name: value + offset for name, value in estimate.members.items()} if offset else estimate.members
-        score = Score(
-            actual=actual,
-            forecast=issued,
-            log_error=round(target.error(issued.p50, actual), 5),
-            members=members,
-            baselines=baselines,
-        )
-        return replace(score, drift=True) if self.accuracy[target].add(score, now) else score
+        error = round(target.error(issued.p50, actual), 5)
+        score = Score(actual=actual, forecast=issued, log_error=error, members=members, baselines=baselines)
+        if not self.accuracy[target].add(score, now):
+            return score
+        self._stacks[target].blender.hurry()
+        return replace(score, drift=True)
 
     def insights(self) -> Insights:
+        labels = {f"attribute.{slot}": f"attribute.{name}" for name, slot in self.features.attributes.slots.items()}
+        importance = {}
+        for target, stack in self._stacks.items():
+            gains = stack.blender.trees.gains
+            ranked = sorted(zip(gains.tolist(), stack.inputs, strict=False), reverse=True)
+            if shares := {labels.get(name, name): gain / float(gains.sum()) for gain, name in ranked if gain}:
+                importance[target.name] = shares
         grtp = self.panel.members.get("grtp")
         return Insights(
-            importance={},
-            refits={},
+            importance=importance,
+            refits={target.name: stack.blender.refits for target, stack in self._stacks.items()},
             grtp_fields=list(grtp.fields) if isinstance(grtp, Grtp) else [],
             grtp_choices={t.name: c.choice for t, c in grtp.catalogues.items()} if isinstance(grtp, Grtp) else {},
         )
@@ -112,14 +138,23 @@ class Forecaster:
             "features": self.features.snapshot(),
             "panel": self.panel.snapshot(),
             "accuracy": {target.name: accuracy.snapshot() for target, accuracy in self.accuracy.items()},
-            "errors": {target.name: errors.snapshot() for target, errors in self._errors.items()},
+            "stacks": {target.name: stack.snapshot() for target, stack in self._stacks.items()},
+            "overrun": self._overrun.snapshot(),
             "targets": [target.name for target in self._targets],
         }
 
     def restore(self, data: Plain) -> None:
         self.features.restore(data["features"])
         self.panel.restore(data["panel"])
-        for name, target in TARGETS.items():
-            self.accuracy[target].restore(data["accuracy"][name])
-            self._errors[target].restore(data["errors"][name])
+        for target, stack in self._stacks.items():
+            self.accuracy[target].restore(data["accuracy"][target.name])
+            stack.restore(data["stacks"][target.name])
+        self._overrun.restore(data["overrun"])
         self._targets = tuple(TARGETS[name] for name in data["targets"])
+
+
+def _guess(job: Job, target: Target) -> float:
+    """Where to centre a target when no member has an opinion. Most jobs use a small part of their limit."""
+    if target is RUNTIME:
+        return job.time_limit_seconds / 4 if job.time_limit_seconds else DEFAULT_RUNTIME
+    return job.memory_requested_bytes / 2 if target is MEMORY and job.memory_requested_bytes else 2 * target.floor

@@ -14,15 +14,19 @@ from predictors.features.scopes import scopes_of
 from predictors.plain import Plain
 from predictors.records import Forecast, Job, JobView, Score
 
-CLOSED_KEYS = 100_000
-"""How many closed jobs are recognised when their events come again."""
+CLOSED_KEYS = 200_000
+"""Closed jobs are recognised when their events come again. Each takes two keys: with its submit time and without."""
 CLOSED_VIEWS = 2_000
 """How many closed jobs can still be looked up."""
 
 
 @dataclass(slots=True)
 class Entry:
-    """An open job. `request` is kept as first seen, since schedulers overwrite it later."""
+    """An open job. `request` is kept as first seen, since schedulers overwrite it later.
+
+    `queued_at` is since when it may start, and `changed_at` when it last entered the queue or was held.
+    `judged` is the forecast that it is scored on, and `forecast` the latest one.
+    """
 
     key: str
     request: Job
@@ -34,7 +38,8 @@ class Entry:
     judged: Forecast | None = None
     forecast: Forecast | None = None
     scores: dict[str, Score] = field(default_factory=dict)
-    due: float = 0.0
+    changed_at: float = 0
+    due: float = 0
 
     def snapshot(self) -> Plain:
         plain: Plain = msgspec.to_builtins({name: getattr(self, name) for name in _SAVED})
@@ -43,8 +48,9 @@ class Entry:
     @classmethod
     def restore(cls, data: Plain) -> Entry:
         values = {name: msgspec.convert(data[name], kind) for name, kind in _SAVED.items()}
-        assessment = data["assessment"] and Assessment.restore(data["assessment"])
-        return cls(**values, scopes=scopes_of(values["request"]), assessment=assessment)
+        scopes = scopes_of(values["request"])
+        assessment = data["assessment"] and Assessment.restore(data["assessment"], values["request"], scopes)
+        return cls(**values, scopes=scopes, assessment=assessment)
 
 
 _SAVED: dict[str, object] = {
@@ -56,6 +62,7 @@ _SAVED: dict[str, object] = {
     "judged": Forecast | None,
     "forecast": Forecast | None,
     "scores": dict[str, Score],
+    "changed_at": int | float,
     "due": int | float,
 }
 
@@ -106,7 +113,7 @@ class Ledger:
         if ended:
             for key in (entry.key, entry.job.key, f"{job_id}/"):
                 self._closed[key] = None
-            while len(self._closed) > 2 * CLOSED_KEYS:
+            while len(self._closed) > CLOSED_KEYS:
                 self._closed.popitem(last=False)
             self._views.pop(job_id, None)
             self._views[job_id] = JobView(entry.job, entry.forecast)

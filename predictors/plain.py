@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 Plain = dict[str, Any]
 Floats = NDArray[np.floating[Any]]
-Indices = NDArray[np.int64]
+Indices = NDArray[np.signedinteger[Any]]
 
 
 def pack(array: NDArray[Any]) -> Plain:

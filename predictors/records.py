@@ -6,7 +6,8 @@ Connectors import this module, so it must stay free of model libraries.
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, TypeVar
+from functools import cache
+from typing import Annotated, Literal, TypeVar, cast
 
 import msgspec
 import orjson
@@ -124,7 +125,7 @@ class Event(Struct, frozen=True, kw_only=True):
             raise RecordError(f"the event is for cluster {self.cluster!r}, but its job for {self.job.cluster!r}")
 
 
-class Quantiles(Struct, frozen=True):
+class Quantiles(Struct, frozen=True, gc=False):
     """A range: the outcome stays at or under `p90` nine times in ten, and so on."""
 
     p10: Amount
@@ -259,10 +260,14 @@ def convert(data: object, kind: type[R]) -> R:
         raise RecordError(str(error)) from None
 
 
+_encoder = msgspec.msgpack.Encoder()
+_decoder = cache(msgspec.msgpack.Decoder)
+
+
 def checked(record: R) -> R:
     """A record built in Python, held to the same bounds as one that came over the wire."""
     try:
         # Unlike JSON, MessagePack keeps a NaN for the bounds to catch.
-        return msgspec.msgpack.decode(msgspec.msgpack.encode(record), type=type(record))
+        return cast(R, _decoder(type(record)).decode(_encoder.encode(record)))
     except (msgspec.MsgspecError, TypeError, OverflowError, UnicodeError) as error:
         raise RecordError(str(error)) from None

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 
 from predictors.plain import Floats, Indices, Plain, pack, unpack
+
+_ZEROS = repeat(0)
 
 
 class Table:
@@ -27,20 +30,17 @@ class Table:
 
     def find(self, keys: Sequence[str]) -> Indices:
         """The keys' rows, for reading. It changes nothing."""
-        row_of = self._rows.get
-        return np.array([row_of(key, 0) for key in keys], np.int64)
+        return np.fromiter(map(self._rows.get, keys, _ZEROS), np.int64, len(keys))
 
     def claim(self, keys: Sequence[str]) -> Indices:
         """The keys' rows, for writing. A new key gets a row of zeros."""
-        rows, found = self._rows, []
+        rows = self._rows
         for key in keys:
-            row = rows.get(key)
-            if row is None:
-                row = rows[key] = self._vacant_row()
-            else:
+            try:
                 rows.move_to_end(key)
-            found.append(row)
-        return np.array(found, np.int64)
+            except KeyError:
+                rows[key] = self._vacant_row()
+        return self.find(keys)
 
     def _vacant_row(self) -> int:
         if len(self._rows) >= self._capacity:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 LARGEST = 1e17
 """No forecast goes above this, which keeps every one within the records' bounds."""
+_LARGEST_LOG = math.log(LARGEST)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -14,20 +15,24 @@ class Target:
     """A quantity, named as in the forecast record.
 
     Errors are ratios, so models work on ln(value + `floor`). The floor keeps differences that nobody cares
-    about, such as 2 s against 6 s, from counting as large.
+    about, such as 2 s against 6 s, from counting as large. Values are published in `parts` of a unit.
     """
 
     name: str
     short: str
     floor: float
-    digits: int | None = None
+    parts: int = 1
 
     def log(self, value: float) -> float:
         return math.log(value + self.floor)
 
     def value(self, log: float) -> float:
         """The inverse of `log`, rounded as it is published."""
-        return round(min(max(math.exp(min(log, 40.0)) - self.floor, 0.0), LARGEST), self.digits)
+        value = math.exp(log) - self.floor if log < _LARGEST_LOG else LARGEST
+        return self.rounded(value) if value > 0 else 0
+
+    def rounded(self, value: float) -> float:
+        return round(value) if self.parts == 1 else round(value * self.parts) / self.parts
 
     def error(self, forecast: float, actual: float) -> float:
         return abs(math.log((forecast + self.floor) / (actual + self.floor)))
@@ -37,7 +42,7 @@ RUNTIME = Target("runtime_seconds", "runtime", 60)
 WAIT = Target("wait_seconds", "wait", 60)
 RESPONSE = Target("response_seconds", "response", 60)
 MEMORY = Target("memory_bytes", "memory", 2**24)
-EFFICIENCY = Target("cpu_efficiency", "efficiency", 0.25, digits=3)
+EFFICIENCY = Target("cpu_efficiency", "efficiency", 0.25, parts=1000)
 
 TARGETS = {target.name: target for target in (RUNTIME, WAIT, RESPONSE, MEMORY, EFFICIENCY)}
 

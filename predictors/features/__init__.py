@@ -7,7 +7,8 @@ that there is nothing to say, such as the last runtime of a new user; each model
 from __future__ import annotations
 
 import math
-from itertools import accumulate
+from collections.abc import Sequence
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -15,13 +16,14 @@ from predictors.features import queue
 from predictors.features.attributes import Attributes
 from predictors.features.history import BRIEF, STATISTICS, History
 from predictors.features.queue import Place, Queue
+from predictors.features.scopes import CLUSTER, partition_key
 from predictors.plain import Floats, Plain
 from predictors.records import Job
 from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
 
 _WAITS = ("last", "second", "median", "fast", "slow", "spread", "low", "high", "age", "newest", "newest_age")
 _MEMORY = (*BRIEF, "second", "low", "high", "newest", "scaled")
-HISTORIES = {
+HISTORIES: dict[Target, dict[str, tuple[str, ...]]] = {
     RUNTIME: {
         **dict.fromkeys(("user", "user_limit", "family_cpus", "exact"), STATISTICS),
         **dict.fromkeys(("twin", "family", "anyone"), BRIEF),
@@ -52,7 +54,7 @@ REQUEST = (
     "weekend",
 )
 
-_BLOCKS = [
+_BLOCKS: list[Sequence[str]] = [
     [f"request.{name}" for name in REQUEST],
     Attributes.names,
     Queue.names,
@@ -60,9 +62,7 @@ _BLOCKS = [
 ]
 NAMES = tuple(name for block in _BLOCKS for name in block)
 COLUMN = {name: column for column, name in enumerate(NAMES)}
-_REQUEST, _ATTRIBUTES, _QUEUE, *_HISTORIES = (
-    slice(end - len(block), end) for block, end in zip(_BLOCKS, accumulate(map(len, _BLOCKS)), strict=True)
-)
+_REQUEST, _ATTRIBUTES, _QUEUE, *_HISTORIES = starmap(slice, pairwise(accumulate(map(len, _BLOCKS), initial=0)))
 _USUAL_RUNTIME = [COLUMN[f"runtime.{name}"] for name in ("exact.median", "user.median", "cluster.slow")]
 
 DEFAULT_RUNTIME = 3600
@@ -89,9 +89,16 @@ class Features:
         self.attributes.describe(job.attributes, out[_ATTRIBUTES])
         for (target, history), columns in zip(self._histories.items(), _HISTORIES, strict=True):
             history.describe(scopes, now, _requested(job, target), out[columns])
-        usual = next((RUNTIME.value(log) for k in _USUAL_RUNTIME if not math.isnan(log := out[k])), DEFAULT_RUNTIME)
+        known = (log for log in map(out.item, _USUAL_RUNTIME) if not math.isnan(log))
+        usual = next(map(RUNTIME.value, known), DEFAULT_RUNTIME)
         self.queue.describe(place_of(job, scopes, usual, now, running=False), now, out[_QUEUE])
         return out.astype(np.float32)
+
+    def set_capacity(self, partition: str | None, cpus: float | None) -> None:
+        """The whole cluster's capacity also holds for jobs that name no partition."""
+        self.queue.set_capacity(partition_key(partition), cpus)
+        if not partition:
+            self.queue.set_capacity(CLUSTER, cpus)
 
     def submit(self, job: Job, scopes: dict[str, str], now: float) -> None:
         self.attributes.admit(job.attributes, now)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 
-from numba import njit
-
+from predictors.kernel import kernel
 from predictors.plain import Floats, Indices
 from predictors.table import Table
 
@@ -44,7 +43,7 @@ class Activity:
         _describe(self.table.cells, self.table.find(keys), now, out, peaks)
 
 
-@njit(cache=True)
+@kernel
 def _decay(row: Floats, now: float) -> None:
     elapsed = now - row[_TIME]
     if elapsed > 0:
@@ -59,7 +58,7 @@ def _decay(row: Floats, now: float) -> None:
         row[_TIME] = now
 
 
-@njit(cache=True)
+@kernel
 def _submitted(cells: Floats, rows: Indices, now: float) -> None:
     for index in rows:
         row = cells[index]
@@ -70,7 +69,7 @@ def _submitted(cells: Floats, rows: Indices, now: float) -> None:
         row[_SUBMITS] += 1
 
 
-@njit(cache=True)
+@kernel
 def _started(cells: Floats, rows: Indices, now: float, running: Floats) -> None:
     for scope in range(len(rows)):
         row = cells[rows[scope]]
@@ -81,14 +80,14 @@ def _started(cells: Floats, rows: Indices, now: float, running: Floats) -> None:
         row[_PEAK_JOBS] = max(row[_PEAK_JOBS], running[scope, 1])
 
 
-@njit(cache=True)
+@kernel
 def _ended(cells: Floats, rows: Indices, now: float, cpu_seconds: float) -> None:
     for index in rows:
         _decay(cells[index], now)
         cells[index, _USAGE] += cpu_seconds
 
 
-@njit(cache=True)
+@kernel
 def _describe(cells: Floats, rows: Indices, now: float, out: Floats, peaks: Floats) -> None:
     for scope in range(len(rows)):
         row = cells[rows[scope]].copy()

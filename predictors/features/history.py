@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from operator import itemgetter
 
 import numpy as np
-from numba import njit
 
+from predictors.kernel import kernel
 from predictors.plain import Floats, Indices
 from predictors.table import Table
 from predictors.targets import Target
@@ -46,22 +47,23 @@ class History:
         self.names = [f"{target.short}.{scope}.{name}" for scope, names in scopes.items() for name in names]
         self.table = Table(_RECENT + _KEPT, CAPACITY)
         self._floor = float(target.floor)
-        self._scopes = list(scopes)
+        self._keys = itemgetter(*scopes)
+        self._nowhere = np.zeros(len(scopes), np.int64)
         self._wanted = np.array([[name in names for name in STATISTICS] for names in scopes.values()])
 
     def describe(self, scopes: dict[str, str], now: float, request: float, out: Floats) -> None:
         """Write the features to `out`. `request` is what the job asked for, or 0 if that is unknown."""
-        rows = self.table.find([scopes[scope] for scope in self._scopes])
+        rows = self.table.find(self._keys(scopes)) if self.table else self._nowhere
         _describe(self.table.cells, rows, self._wanted, now, request, self._floor, out)
 
     def learn(
         self, scopes: dict[str, str], now: float, request: float, actual: float, submitted: float, failed: bool
     ) -> None:
-        rows = self.table.claim([scopes[scope] for scope in self._scopes])
+        rows = self.table.claim(self._keys(scopes))
         _learn(self.table.cells, rows, now, request, self._floor, actual, submitted, failed)
 
 
-@njit(cache=True)
+@kernel
 def _learn(
     cells: Floats,
     rows: Indices,
@@ -101,7 +103,7 @@ def _learn(
         row[_RECENT] = y
 
 
-@njit(cache=True)
+@kernel
 def _describe(
     cells: Floats, rows: Indices, wanted: Floats, now: float, request: float, floor: float, out: Floats
 ) -> None:

@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import njit
 
+from predictors.kernel import kernel
 from predictors.plain import Floats
 
 NAMES = (
@@ -66,7 +66,7 @@ class Roster:
             self._first += 1
 
 
-@njit(cache=True)
+@kernel
 def _place(free: Floats, cpus: float, seconds: float) -> float:
     """Take the earliest room for a job out of `free`, and return when that is."""
     first = 0
@@ -83,7 +83,7 @@ def _place(free: Floats, cpus: float, seconds: float) -> float:
     return float(_EDGES[first])
 
 
-@njit(cache=True)
+@kernel
 def _free_cpus(running: Floats, now: float, capacity: float) -> Floats:
     """The free CPUs in each slot: one row by the running jobs' forecasts, and one by their limits."""
     free = np.zeros((2, _SLOTS + 1))
@@ -102,7 +102,7 @@ def _free_cpus(running: Floats, now: float, capacity: float) -> Floats:
     return free
 
 
-@njit(cache=True)
+@kernel
 def project(
     running: Floats, waiting: Floats, now: float, capacity: float, queued_work: float, job: Floats, out: Floats
 ) -> None:

@@ -7,11 +7,11 @@ from collections import OrderedDict, defaultdict
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from predictors.features import activity, projection
 from predictors.features.activity import Activity
 from predictors.features.projection import Roster
+from predictors.kernel import kernel
 from predictors.plain import Floats, Plain
 
 SCOPES = ("cluster", "partition", "size_class", "user", "exact")
@@ -167,7 +167,7 @@ class Queue:
         self._activity.table.restore(data["activity"])
 
 
-@njit(cache=True)
+@kernel
 def _describe(totals: Floats, peaks: Floats, cpus: float, out: Floats) -> None:
     for scope in range(len(out)):
         own, row = totals[scope * _TOTALS : (scope + 1) * _TOTALS], out[scope]

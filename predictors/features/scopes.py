@@ -8,6 +8,12 @@ import zlib
 from predictors.families import SEPARATOR, family_of, text_of
 from predictors.records import Job
 
+CLUSTER = "c"
+
+
+def partition_key(partition: str | None) -> str:
+    return f"p{text_of(partition)}"
+
 
 def scopes_of(job: Job) -> dict[str, str]:
     """For each kind of group, the key of the one that holds this job. Keys of different kinds never clash."""
@@ -18,8 +24,8 @@ def scopes_of(job: Job) -> dict[str, str]:
     shape = f"{limit}/{cpus}/{text_of(job.gpus)}/{text_of(job.memory_requested_bytes)}/{queue}"
     size_class = f"{int(math.log2((job.cpus or 0) + 1))}/{int(math.log(1 + (job.time_limit_seconds or 0), 4))}"
     return {
-        "cluster": "c",
-        "partition": f"p{partition}",
+        "cluster": CLUSTER,
+        "partition": partition_key(job.partition),
         "queue": f"q{queue}",
         "size_class": f"z{size_class}/{partition}",
         "account": f"a{text_of(job.account)}",

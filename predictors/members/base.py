@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from predictors.plain import Floats, Plain
 from predictors.records import Confidence, Job
@@ -10,11 +10,15 @@ from predictors.targets import Target
 
 
 class Case(NamedTuple):
-    """A job as it was known when it was forecast. `features` is `None` if it was first seen finished."""
+    """A job as it was known when it was forecast. `features` is `None` if it was first seen finished.
+
+    `scratch` stays with the job, but is not saved. A member may cache there what follows from the case alone.
+    """
 
     job: Job
     scopes: dict[str, str]
     features: Floats | None
+    scratch: dict[object, Any]
 
 
 class Opinion(NamedTuple):

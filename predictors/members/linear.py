@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Hashable
+
 import numpy as np
 from river import linear_model, optim, utils
 
 from predictors.features import COLUMN
+from predictors.kernel import kernel
 from predictors.members.base import Case, Opinion
-from predictors.plain import Floats, Plain
+from predictors.plain import Floats, Indices, Plain
 from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
 
 LEARNING_RATE = 0.001
@@ -46,17 +50,28 @@ class _Regressor:
         self.model = linear_model.LinearRegression(
             optimizer=optim.SGD(LEARNING_RATE), loss=optim.losses.Absolute(), intercept_lr=LEARNING_RATE
         )
-        self._estimates, self._starts = estimates.split(), len(starts.split())
+        self._estimates = estimates.split()
         self._columns = np.array([COLUMN[name] for name in starts.split() + self._estimates])
 
-    def inputs(self, features: Floats) -> tuple[float, dict[str, float]] | None:
-        """The mean to start from, and how far each other estimate lies from it. What is missing is left out."""
-        values: list[float] = features[self._columns].tolist()
-        for start in values[: self._starts]:
-            if start == start:
-                estimates = zip(self._estimates, values[self._starts :], strict=True)
-                return start, {name: value - start for name, value in estimates if value == value}
-        return None
+    def inputs(self, case: Case) -> tuple[float, dict[Hashable, float]] | None:
+        """The mean to start from, and how far each other estimate lies from it. 0 stands for a missing one."""
+        if case.features is None:
+            return None
+        distances = np.empty(len(self._estimates))
+        start = _distances(case.features, self._columns, distances)
+        return None if math.isnan(start) else (start, dict(zip(self._estimates, distances.tolist(), strict=True)))
+
+
+@kernel
+def _distances(features: Floats, columns: Indices, out: Floats) -> float:
+    start, starts = math.nan, len(columns) - len(out)
+    for k in range(starts):
+        if math.isnan(start):
+            start = features[columns[k]]
+    for k in range(len(out)):
+        estimate = features[columns[starts + k]]
+        out[k] = 0 if math.isnan(estimate) else estimate - start
+    return start
 
 
 class Linear:
@@ -73,7 +88,7 @@ class Linear:
         opinions = {}
         for target in targets:
             regressor = self._regressors[target]
-            if case.features is not None and (inputs := regressor.inputs(case.features)):
+            if inputs := regressor.inputs(case):
                 start, distances = inputs
                 value = target.value(start + regressor.model.predict_one(distances))
                 if target is RUNTIME and case.job.time_limit_seconds:
@@ -83,7 +98,7 @@ class Linear:
 
     def learn(self, case: Case, target: Target, actual: float, opinion: Opinion | None) -> None:
         regressor = self._regressors[target]
-        if case.features is not None and (inputs := regressor.inputs(case.features)):
+        if inputs := regressor.inputs(case):
             start, distances = inputs
             regressor.model.learn_one(distances, target.log(actual) - start)
 

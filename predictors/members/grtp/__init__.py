@@ -55,7 +55,7 @@ class Grtp:
         self._generation = 0
 
     def predict(self, case: Case, targets: tuple[Target, ...]) -> dict[Target, Opinion]:
-        keys = catalogue_keys(case.scopes["family"], fields_of(case.job), self.fields)
+        _, keys = self._read(case)
         opinions = {}
         for target, catalogues in self.catalogues.items():
             if target in targets and (opinion := catalogues.predict(keys)) and opinion.memo is not None:
@@ -69,16 +69,24 @@ class Grtp:
     def learn(self, case: Case, target: Target, actual: float, opinion: Opinion | None) -> None:
         if target not in self.catalogues:
             return
-        identity, fields = case.scopes["family"], fields_of(case.job)
+        fields, keys = self._read(case)
         memo = opinion.memo if opinion else None
-        if memo is not None and memo[-1] != self._generation:
+        if memo is not None and memo.item(-1) != self._generation:
             memo = None  # it holds the forecasts of other catalogues than today's
-        self.catalogues[target].learn(catalogue_keys(identity, fields, self.fields), float(actual), memo)
-        self._records.append((identity, fields, target.name, float(actual)))
+        self.catalogues[target].learn(keys, float(actual), memo)
+        self._records.append((case.scopes["family"], fields, target.name, float(actual)))
         self._learned += 1
         doubled = 16 <= self._learned < RECORDS and self._learned.bit_count() == 1
         if doubled or self._learned % RECORDS == 0:
             self._revise()
+
+    def _read(self, case: Case) -> tuple[dict[str, str], list[str]]:
+        """A case's fields, and its catalogues under the present meta-model."""
+        chosen, fields, keys = case.scratch.get(self) or (None, fields_of(case.job), [])
+        if chosen is not self.fields:
+            keys = catalogue_keys(case.scopes["family"], fields, self.fields)
+            case.scratch[self] = self.fields, fields, keys
+        return fields, keys
 
     def _revise(self) -> None:
         """Choose the fields again, and fill the catalogues that are new from the records at hand."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import njit
 
+from predictors.kernel import kernel
 from predictors.members.base import Opinion
 from predictors.members.grtp import tbqt
 from predictors.plain import Floats, Indices, Plain, pack, unpack
@@ -75,13 +75,13 @@ class Catalogues:
         self._losses = unpack(data["losses"])
 
 
-@njit(cache=True)
+@kernel
 def _mean_error(row: Floats, pair: int, discount: float) -> float:
     """A score over the sum of its weights. The plain sum favours catalogues that have few errors."""
     return float(row[_SCORES + pair] * (1 - discount) / (1 - discount ** int(row[_SCORED])))
 
 
-@njit(cache=True)
+@kernel
 def _predict(
     cells: Floats, rows: Indices, thresholds: Floats, discounts: Floats, losses: Floats, literal: bool, memo: Floats
 ) -> tuple[float, bool]:
@@ -96,7 +96,7 @@ def _predict(
         for k in range(len(thresholds)):
             widths[k] = max(thresholds[k, 0], thresholds[k, 1] * row[-1])
         for _ in range(len(thresholds)):
-            k = widths.argmin()
+            k = int(widths.argmin())
             count = tbqt.merge(work, count, widths[k])
             value = memo[pairs + catalogue * len(thresholds) + k] = tbqt.forecast(work, count, widths[k])
             widths[k] = math.inf
@@ -112,7 +112,7 @@ def _predict(
     return float(memo[chosen]), good
 
 
-@njit(cache=True)
+@kernel
 def _score(
     cells: Floats, rows: Indices, discounts: Floats, losses: Floats, floor: float, memo: Floats, actual: float
 ) -> None:
@@ -129,7 +129,7 @@ def _score(
                 row[_SCORES + pair] = error + discounts[pair % len(discounts)] * row[_SCORES + pair]
 
 
-@njit(cache=True)
+@kernel
 def _append(cells: Floats, rows: Indices, actual: float) -> None:
     for index in rows:
         row = cells[index]

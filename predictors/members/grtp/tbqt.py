@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from predictors.kernel import kernel
 from predictors.plain import Floats
 
 _LOW, _HIGH, _SIZE, _SUM, _RECENCY, _UNION = range(6)
@@ -38,13 +38,13 @@ def cluster(outcomes: Sequence[float], threshold: float) -> Clustering:
     )
 
 
-@njit(cache=True)
+@kernel
 def _union(work: Floats, a: int, b: int) -> float:
     """The diameter of two clusters taken together."""
     return float(max(work[a, _HIGH], work[b, _HIGH]) - min(work[a, _LOW], work[b, _LOW]))
 
 
-@njit(cache=True)
+@kernel
 def begin(work: Floats, outcomes: Floats) -> int:
     """Make each outcome a cluster, and return how many there are. The newest has age 1."""
     count = len(outcomes)
@@ -56,7 +56,7 @@ def begin(work: Floats, outcomes: Floats) -> int:
     return count
 
 
-@njit(cache=True)
+@kernel
 def merge(work: Floats, count: int, threshold: float) -> int:
     """Merge the closest neighbours until their union would be wider than `threshold`. Returns the clusters left.
 
@@ -82,22 +82,22 @@ def merge(work: Floats, count: int, threshold: float) -> int:
     return count
 
 
-@njit(cache=True)
+@kernel
 def _weight(work: Floats, k: int) -> float:
     return float(work[k, _SIZE] * work[k, _RECENCY])
 
 
-@njit(cache=True)
+@kernel
 def is_stable(work: Floats, count: int, threshold: float) -> bool:
     """Whether no older cluster both outweighs the newest and lies apart from it."""
     newest = count - 1
-    for k in range(newest):  # noqa: SIM110 (numba has no generator expressions)
+    for k in range(newest):
         if _weight(work, k) > _weight(work, newest) and _union(work, k, newest) > threshold:
             return False
     return True
 
 
-@njit(cache=True)
+@kernel
 def forecast(work: Floats, count: int, threshold: float) -> float:
     """The weighted mean of the clusters' means: all of them if stable, else those near the newest."""
     stable, total, weights = is_stable(work, count, threshold), 0.0, 0.0

@@ -1,0 +1,151 @@
+"""From features and members' opinions to a distribution, for one target.
+
+1. The blender's trees give a median. Until their first fit, the member with the best discounted error does.
+2. The network spreads the chances around that centre and the recipe's other anchors.
+3. Conformal levels widen the upper quantiles for as long as they miss too often.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect
+from dataclasses import dataclass
+
+import numpy as np
+
+from predictors.distribution import Distribution
+from predictors.features import COLUMN, NAMES
+from predictors.kernel import kernel
+from predictors.plain import Floats, Indices, Plain
+from predictors.settings import MEMBER_NAMES
+from predictors.stack.blender import Blender
+from predictors.stack.calibration import CROWDS, Conformal
+from predictors.stack.examples import AT_LEAST, EXACT, Examples, Row, to_steps
+from predictors.stack.network import Network
+from predictors.stack.recipes import RECIPES, Earlier
+from predictors.targets import Target
+
+FIRST_STEP = 16
+"""How many outcomes the network waits for."""
+SPAN = 24.0
+"""The widest that a distribution can be, on the log scale."""
+
+_WAITING, _BURST = COLUMN["queue.user.waiting_jobs"], COLUMN["queue.user.burst"]
+_LAST_INPUTS = ("best_member", "trees", "centre", "floor")
+_UNDECIDED, _SKIPPED = -1, -2
+
+
+@dataclass(slots=True)
+class Ticket:
+    """What a stack needs back when a job's outcome comes. `crowd` is how many jobs its user had queued."""
+
+    row: Row
+    crowd: float
+    example: int = _UNDECIDED
+
+
+class Stack:
+    def __init__(self, target: Target) -> None:
+        self._target, self._recipe = target, RECIPES[target]
+        features = [name for name in NAMES if name.startswith(self._recipe.features)]
+        self._columns = np.array([COLUMN[name] for name in features])
+        self.inputs = (*features, *(f"member.{name}" for name in MEMBER_NAMES), *self._recipe.derived, *_LAST_INPUTS)
+        self.blender = Blender(self.inputs.index("trees"))
+        self._lowest = target.log(0)
+        self._examples = Examples(len(self.inputs))
+        self._network = Network(self.inputs, self._recipe.components)
+        self._conformal = [Conformal() for _ in range(len(CROWDS) + 1)]
+        self._credit = 0.0
+        self._happenings = 0
+
+    def predict(
+        self, features: Floats, members: dict[str, float], best: float, earlier: Earlier, ceiling: float
+    ) -> tuple[Distribution, Ticket]:
+        """`best` is the best member's opinion, and `ceiling` a log value to stay under. It changes nothing."""
+        target, recipe = self._target, self._recipe
+        opinions = [target.log(members[name]) if name in members else math.nan for name in MEMBER_NAMES]
+        derived, centre = recipe.derive(features, earlier), target.log(best)
+        extras = [*opinions, *derived, centre, math.nan, derived[0] if derived and not recipe.trees else centre]
+        row = np.empty(len(self.inputs), np.int16)
+        crowd = _encode(features, self._columns, np.array([*extras, self._lowest]), row)
+        if (blended := self.blender.predict(row)) is not None:
+            _centre_on(row, blended)
+        levels = self._conformal[bisect(CROWDS, crowd)].levels
+        logs = self._network.quantiles(row, levels, self._lowest, min(ceiling, self._lowest + SPAN))
+        return Distribution(target, logs, ceiling), Ticket(row, crowd)
+
+    def begin(self, ticket: Ticket, time: float, now: float) -> None:
+        """Note that the job's clock for this target started at `time`."""
+        # A thousand jobs in one burst teach little more than a hundred, and would crowd out months of others.
+        self._credit += (1 + ticket.crowd / 8) ** -0.5
+        ticket.example = _SKIPPED
+        if self._credit >= 1:
+            self._credit -= 1
+            self._add(ticket, time)
+        self._train(now)
+
+    def learn(self, ticket: Ticket, issued: Distribution, actual: float, now: float, *, exact: bool = True) -> None:
+        """Take in an outcome, or with `exact` false a lower bound on it."""
+        if ticket.example == _UNDECIDED:
+            self.begin(ticket, now, now)
+        log = self._target.log(actual)
+        if ticket.example != _SKIPPED:
+            if not self._examples.holds(ticket.example):
+                self._add(ticket, now)
+            self._examples.settle(ticket.example, log, EXACT if exact else AT_LEAST)
+            if self._recipe.trees:
+                self.blender.advance(self._examples)
+        if exact:
+            self._conformal[bisect(CROWDS, ticket.crowd)].learn(issued.logs, log)
+        self._train(now)
+
+    def discard(self, ticket: Ticket) -> None:
+        """Note that no outcome will come, if none has."""
+        self._examples.drop(ticket.example)
+
+    def _add(self, ticket: Ticket, time: float) -> None:
+        ticket.example = self._examples.add(ticket.row, time)
+        self._network.observe(ticket.row)
+
+    def _train(self, now: float) -> None:
+        self._happenings += 1
+        if self._happenings % self._recipe.pace == 0 and self._examples.settled >= FIRST_STEP:
+            self._network.step(self._examples, now, float(self._target.floor))
+
+    def snapshot(self) -> Plain:
+        return {
+            "inputs": list(self.inputs),
+            "blender": self.blender.snapshot(),
+            "examples": self._examples.snapshot(),
+            "network": self._network.snapshot(),
+            "conformal": [conformal.snapshot() for conformal in self._conformal],
+            "credit": self._credit,
+            "happenings": self._happenings,
+        }
+
+    def restore(self, data: Plain) -> None:
+        if tuple(data["inputs"]) != self.inputs:
+            raise ValueError(f"its models for {self._target.name} read other inputs than this version's")
+        self.blender.restore(data["blender"])
+        self._examples.restore(data["examples"])
+        self._network.restore(data["network"])
+        for conformal, saved in zip(self._conformal, data["conformal"], strict=True):
+            conformal.restore(saved)
+        self._credit, self._happenings = data["credit"], data["happenings"]
+
+
+@kernel
+def _encode(features: Floats, columns: Indices, extras: Floats, row: Row) -> float:
+    """Fill in a job's row, and return the size of its crowd."""
+    for k in range(len(columns)):
+        row[k] = to_steps(float(features[columns[k]]))
+    for k in range(len(extras)):
+        row[len(columns) + k] = to_steps(extras[k])
+    return math.expm1(max(features[_WAITING], features[_BURST]))
+
+
+@kernel
+def _centre_on(row: Row, blended: float) -> None:
+    """Put the centre midway between the trees, which know more, and the best member, which learns sooner."""
+    row[-3] = to_steps(blended)
+    row[-2] = (row[-3] + row[-4]) // 2

@@ -1,0 +1,89 @@
+"""Keeping ranges honest: adaptive conformal levels, and a learned ceiling."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import deque
+
+import numpy as np
+
+from predictors.distribution import LEVELS, PUBLISHED
+from predictors.kernel import kernel
+from predictors.plain import Floats, Plain, pack, unpack
+
+MARGIN = 0.8
+"""The share of its allowed misses that a quantile aims for.
+
+Misses come in runs, since a burst of jobs is forecast before any of them reports. A p90 that missed one job
+in ten on average would fall well short for weeks at a time.
+"""
+RATE = 0.004
+WIDEST = 3.0
+CROWDS = (8, 64)
+"""Jobs are calibrated in groups, by how many jobs their user has queued or just submitted."""
+
+_ODDS = np.log(LEVELS / (1 - LEVELS))
+
+
+class Conformal:
+    """Asks the network for higher levels while its upper quantiles miss too often, and for its own otherwise.
+
+    Each miss of a quantile as it was issued moves that level up, in log odds, and each hit moves it a little back.
+    From Gibbs and Candès, "Adaptive conformal inference under distribution shift".
+    """
+
+    def __init__(self) -> None:
+        self.levels: Floats = LEVELS.copy()
+        self._shifts: Floats = np.zeros(len(PUBLISHED))
+        self._count = 0
+
+    def learn(self, issued: Floats, log: float) -> None:
+        self._count += 1
+        _adapt(self._shifts, self.levels, issued, log, max(RATE, 1 / (self._count + 10)))
+
+    def snapshot(self) -> Plain:
+        return {"levels": pack(self.levels), "shifts": pack(self._shifts), "count": self._count}
+
+    def restore(self, data: Plain) -> None:
+        self.levels, self._shifts, self._count = unpack(data["levels"]), unpack(data["shifts"]), data["count"]
+
+
+@kernel
+def _adapt(shifts: Floats, levels: Floats, issued: Floats, log: float, rate: float) -> None:
+    """Move the shifts of the published levels above the median. The levels in between follow them."""
+    for k in range(2, len(PUBLISHED)):
+        below, at = PUBLISHED[k - 1], PUBLISHED[k]
+        allowed, missed = MARGIN * (1 - LEVELS[at]), log > issued[at] + 1e-3
+        shifts[k] = min(max(shifts[k] + rate * (missed - allowed) / math.sqrt(allowed), 0.0), WIDEST)
+        for j in range(below + 1, at + 1 if k + 1 < len(PUBLISHED) else len(LEVELS)):
+            share = min((_ODDS[j] - _ODDS[below]) / (_ODDS[at] - _ODDS[below]), 1.0)
+            odds = _ODDS[j] + shifts[k - 1] + share * (shifts[k] - shifts[k - 1])
+            levels[j] = max(1 / (1 + math.exp(-odds)), levels[j - 1])
+
+
+class Overrun:
+    """How far past their limits jobs get to run here. Sites differ: a grace period, or no enforcement at all."""
+
+    WINDOW = 2000
+    SHARE = 0.002
+    AT_FIRST = 60.0
+
+    def __init__(self) -> None:
+        self.seconds = self.AT_FIRST
+        self._overruns: deque[float] = deque(maxlen=self.WINDOW)
+        self._count = 0
+
+    def learn(self, overrun: float) -> None:
+        self._overruns.append(overrun)
+        self._count += 1
+        if overrun > self.seconds or self._count % 256 == 0:
+            worst = heapq.nlargest(1 + int(self.SHARE * len(self._overruns)), self._overruns)
+            self.seconds = max(worst[-1], self.AT_FIRST)
+
+    def snapshot(self) -> Plain:
+        return {"seconds": self.seconds, "overruns": list(self._overruns), "count": self._count}
+
+    def restore(self, data: Plain) -> None:
+        self.seconds, self._count = data["seconds"], data["count"]
+        self._overruns.extend(data["overruns"])

@@ -1,0 +1,160 @@
+"""For each target: what its models read, and where its distribution may put its weight."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from predictors.distribution import Distribution
+from predictors.features import COLUMN
+from predictors.plain import Floats
+from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
+
+Earlier = dict[Target, Distribution]
+"""The distributions of the targets that come before this one in `RECIPES`."""
+
+
+class Component(NamedTuple):
+    """A bump in the distribution, which starts out `shift` from the input named `anchor`.
+
+    The network sets its weight, stretches its `width`, and moves it in steps of `reach`. A job for which the
+    anchor is missing has no such bump.
+    """
+
+    anchor: str
+    width: float
+    reach: float
+    shift: float = 0.0
+    log_weight: float = 0.0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`features` are prefixes of feature names. `derive` makes the inputs named in `derived`.
+
+    `trees` says whether the target has a blender. One without is centred on `derived[0]` if it has that,
+    else on its best member. `pace` is how many examples and outcomes pass between the network's steps.
+    """
+
+    features: tuple[str, ...]
+    components: tuple[Component, ...]
+    derived: tuple[str, ...] = ()
+    derive: Callable[[Floats, Earlier], list[float]] = lambda features, earlier: []
+    trees: bool = True
+    pace: int = 16
+
+
+def _near(prefix: str, anchors: str, width: float, reach: float) -> tuple[Component, ...]:
+    return tuple(Component(prefix + anchor, width, reach) for anchor in anchors.split())
+
+
+_ANYWHERE = (
+    Component("centre", 0.5, 1.0, log_weight=1.5),
+    Component("centre", 0.1, 0.3),
+    Component("centre", 0.5, 1.0, shift=-1.5, log_weight=1.0),
+    Component("centre", 0.6, 1.0, shift=1.2, log_weight=1.5),
+)
+
+_CPUS, _LIMIT = COLUMN["request.cpus"], COLUMN["request.limit"]
+_WAITING, _RUNNING, _FREE = (COLUMN[f"queue.user.{name}_cpus"] for name in ("waiting", "running", "free"))
+_TURNS = ("turn.median", "turn.mean", "turn.p90", "turn.now")
+
+
+def _range(distribution: Distribution) -> tuple[float, float, float]:
+    quantiles = distribution.quantiles()
+    return quantiles.p10, quantiles.p50, quantiles.p90
+
+
+def _turns(features: Floats, runtimes: tuple[float, float, float]) -> list[float]:
+    """When this job's turn would come if the user's waiting jobs ran as long as it, on the user's usual CPUs."""
+    cpus, waiting, running, free = [math.expm1(features.item(column)) for column in (_CPUS, _WAITING, _RUNNING, _FREE)]
+    cpus = cpus if cpus > 0 else 1.0
+    share = max(running + free, cpus)
+    low, median, high = runtimes
+    mean = 0.3 * low + 0.4 * median + 0.3 * high
+    ahead = max(waiting + running / 2 + cpus - share / 2, 0)
+    return [waiting * median / share, ahead * mean / share, waiting * high / share, waiting * mean / max(running, cpus)]
+
+
+def _for_wait(features: Floats, earlier: Earlier) -> list[float]:
+    runtimes = _range(earlier[RUNTIME])
+    return [math.log(seconds + WAIT.floor) for seconds in (*runtimes, *_turns(features, runtimes))]
+
+
+def _for_response(features: Floats, earlier: Earlier) -> list[float]:
+    (r10, r50, r90), (w10, w50, w90) = runtimes, waits = _range(earlier[RUNTIME]), _range(earlier[WAIT])
+    limit = math.exp(features.item(_LIMIT)) - RUNTIME.floor
+    sums = (r50 + w50, r10 + w10, r90 + w90, r90 + w10, r50 + w90, r10 + w50, r90 + w50, limit + w10)
+    return [math.log(seconds + RESPONSE.floor) for seconds in (*sums, *runtimes, *waits)]
+
+
+_RUNTIMES = ("forecast.runtime_p10", "forecast.runtime_p50", "forecast.runtime_p90")
+_WAITS = ("forecast.wait_p10", "forecast.wait_p50", "forecast.wait_p90")
+_SUMS = tuple(f"sum.{pair}" for pair in ("50_50", "10_10", "90_90", "90_10", "50_90", "10_50", "90_50", "limit_10"))
+_OWN_QUEUE = ("queue.user.", "queue.exact.")
+
+RECIPES = {
+    RUNTIME: Recipe(
+        features=("request.", "attribute.", "runtime.", *_OWN_QUEUE),
+        components=(
+            *_ANYWHERE,
+            Component("floor", 0.02, 0.2),  # a crash at the start
+            Component("request.limit", 0.01, 0.02),  # a time-out
+            Component("request.limit", 0.2, 0.5, shift=-0.5),
+            Component("member.grtp", 0.04, 0.05),
+            *_near("runtime.exact.", "newest last second median high", 0.04, 0.05),
+            *_near("runtime.", "twin.last user_limit.newest user.newest user.scaled family_cpus.median", 0.04, 0.05),
+        ),
+    ),
+    WAIT: Recipe(
+        features=("request.", "queue.", "backfill.", "wait.", "runtime.exact.median", "runtime.user.slow"),
+        derived=(*_RUNTIMES, *_TURNS),
+        derive=_for_wait,
+        components=(
+            *_ANYWHERE,
+            Component("floor", 0.02, 0.1, log_weight=1.0),  # no wait at all
+            Component("floor", 0.2, 0.5, shift=0.5),  # the scheduler's next round
+            *_near("backfill.", "room_expected start_expected", 0.2, 0.5),
+            *_near("wait.", "exact.newest user.newest", 0.2, 0.5),
+            *_near("queue.", "user.drain_time exact.turn_time", 0.2, 0.5),
+            *_near("", " ".join(_TURNS), 0.2, 0.5),
+        ),
+    ),
+    # Quantiles don't add, so response time gets a distribution of its own. The sums are only places to look.
+    RESPONSE: Recipe(
+        features=("request.", "backfill.", "response.", "wait.user.", "wait.exact.", *_OWN_QUEUE),
+        derived=(*_SUMS, *_RUNTIMES, *_WAITS),
+        derive=_for_response,
+        components=(
+            *_ANYWHERE,
+            *_near("", "forecast.runtime_p50 sum.limit_10", 0.05, 0.1),
+            *_near("", "sum.90_10 response.exact.newest", 0.1, 0.3),
+            *_near("sum.", "10_10 50_90 10_50 90_50", 0.2, 0.5),
+        ),
+        trees=False,
+    ),
+    MEMORY: Recipe(
+        features=("request.", "attribute.", "memory."),
+        components=(
+            *_ANYWHERE,
+            Component("floor", 0.02, 0.2),
+            Component("request.memory", 0.01, 0.02),
+            *_near("memory.exact.", "newest median high", 0.02, 0.05),
+            *_near("memory.", "twin.last family_cpus.last family.scaled user.scaled user.scaled_mean", 0.02, 0.05),
+        ),
+    ),
+    EFFICIENCY: Recipe(
+        features=("request.", "efficiency."),
+        components=(
+            Component("centre", 0.3, 0.5, log_weight=1.5),
+            Component("centre", 0.05, 0.2),
+            Component("floor", 0.02, 0.1),
+            Component("floor", 0.02, 0.05, shift=math.log(1 + 1 / EFFICIENCY.floor)),  # every CPU busy
+            *_near("efficiency.", "exact.last exact.median user.median", 0.02, 0.05),
+        ),
+        trees=False,
+        pace=48,
+    ),
+}
