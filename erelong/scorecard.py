@@ -6,6 +6,7 @@ from array import array
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 from rich import box
 from rich.table import Table
@@ -19,6 +20,7 @@ Column = NDArray[np.float64]
 LEVELS = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
 TITLES = {"erelong": "erelong", "limit": "user's limit", "last2": "last-2", "grtp": "GRTP", "river": "River"}
 _OTHERS = ("limit", *MEMBER_NAMES)
+_UNKNOWN = dict.fromkeys(_OTHERS, np.nan)
 _WIDTH = 3 + len(LEVELS) + len(_OTHERS)
 _CLASSES = len(WAIT_CLASS_EDGES) + 1
 
@@ -126,12 +128,12 @@ class Scorecard:
         self.outcomes += 1
         job = outcome.job
         partition = self.partitions.setdefault(job.partition or job.qos or "", len(self.partitions))
+        submitted = job.submit_time or job.end_time or 0
         for name, score in outcome.errors.items():
             # Before anything has finished there is no baseline to compare with.
             if "last2" in score.baselines:
-                f, known = score.forecast, score.members | score.baselines
-                row = [job.submit_time or job.end_time or 0, partition, score.actual, f.p10, f.p50, f.p90, f.p95, f.p99]
-                self._cells[name].extend(row + [known.get(other, np.nan) for other in _OTHERS])
+                others = {**_UNKNOWN, **score.members, **score.baselines}.values()
+                self._cells[name].fromlist([submitted, partition, score.actual, *astuple(score.forecast), *others])
                 if name == WAIT.name and outcome.wait_class_probabilities:
                     self._class_cells.extend(
                         (score.actual, score.baselines["last2"], *outcome.wait_class_probabilities)

@@ -12,11 +12,10 @@ from predictors.plain import Floats
 from predictors.records import Quantiles
 from predictors.targets import LARGEST, Target
 
-LEVELS = np.array(
-    [0.001, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99, 0.999],
-)
+LEVELS = np.array([1, 5, 12, 25, 50, 75, *range(100, 901, 50), 875, 925, 950, 965, 975, 983, 990, 996, 999]) / 1000
+LEVELS.sort()
 PUBLISHED = np.searchsorted(LEVELS, [0.1, 0.5, 0.9, 0.95, 0.99])
-MEDIAN, P90 = PUBLISHED[1:3].tolist()
+P10, MEDIAN, P90 = PUBLISHED[:3].tolist()
 
 TAIL = 0.5
 """Past the last level, the chance of going on falls by a factor of e for each step of this size in the log."""
@@ -54,7 +53,9 @@ class Distribution(NamedTuple):
             return self
         log = self.target.log(value)
         ceiling = self.ceiling if log < self.ceiling else math.inf
-        return Distribution(self.target, _beyond(self.logs, log, ceiling), ceiling)
+        logs = np.empty_like(self.logs)
+        _beyond(self.logs, log, ceiling, logs)
+        return Distribution(self.target, logs, ceiling)
 
 
 @kernel
@@ -78,8 +79,8 @@ def _hazard(logs: Floats, log: float) -> float:
 
 
 @kernel
-def _beyond(logs: Floats, log: float, ceiling: float) -> Floats:
-    spent, out, k = _hazard(logs, log), np.empty(len(logs)), 1
+def _beyond(logs: Floats, log: float, ceiling: float, out: Floats) -> None:
+    spent, k = _hazard(logs, log), 1
     for level in range(len(logs)):
         hazard = spent + _HAZARDS[level]
         while k < len(logs) and _HAZARDS[k] < hazard:
@@ -90,4 +91,3 @@ def _beyond(logs: Floats, log: float, ceiling: float) -> Floats:
             share = (hazard - _HAZARDS[k - 1]) / (_HAZARDS[k] - _HAZARDS[k - 1])
             found = logs[k - 1] + share * (logs[k] - logs[k - 1])
         out[level] = min(max(found, log), ceiling)
-    return out

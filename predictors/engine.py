@@ -83,7 +83,10 @@ class Engine:
     def lookup(self, job_id: str) -> JobView | None:
         """The latest attempt under an id, if it is open or closed lately, with its latest forecast."""
         found = self._ledger.latest(job_id)
-        return JobView(found.job, found.forecast) if isinstance(found, Entry) else found
+        if not (isinstance(found, Entry) and found.assessment and found.forecast):
+            return found if isinstance(found, JobView) else None
+        current = forecast_of(found, found.assessment, self._jobs.now, found.forecast.revision + 1, retrospective=False)
+        return JobView(found.job, found.forecast, replace(current, id=f"{self.cluster}/{found.key}/current"))
 
     def status(self) -> Status:
         counts, states = self._counts, self._ledger.states()

@@ -12,12 +12,12 @@ from predictors.features import COLUMN, DEFAULT_RUNTIME, Features
 from predictors.members.base import Case
 from predictors.members.grtp import Grtp
 from predictors.panel import BASELINE, Panel
-from predictors.plain import Plain
+from predictors.plain import Floats, Plain
 from predictors.records import Confidence, Insights, Job, Quantiles, Score
 from predictors.settings import Settings
 from predictors.stack import Stack
 from predictors.stack.calibration import Overrun
-from predictors.stack.recipes import RECIPES, Earlier
+from predictors.stack.recipes import RECIPES
 from predictors.targets import MEMORY, RESPONSE, RUNTIME, TARGETS, WAIT, Target
 
 LONGEST_WAIT = 120 * 86400
@@ -47,15 +47,18 @@ class Forecaster:
         if keep:
             self.panel.count(failed)
         estimates: dict[Target, Estimate] = {}
-        earlier: Earlier = {}
+        earlier: list[Floats] = []
         for target, given in opinions.items():
-            members = {name: target.rounded(given[name].value) for name in self._members if name in given}
-            best = self.accuracy[target].best_of(members) if members else _guess(job, target)
+            members = {name: given[name].value for name in self._members if name in given}
+            if (best := self.accuracy[target].best_of(members)) is None:
+                best = _guess(job, target)
             stack = self._stacks[target]
-            earlier[target], ticket = stack.predict(features, members, best, earlier, self._ceiling(job, target))
-            estimates[target] = Estimate(earlier[target], ticket, given, members)
-        stages = [opinion.confidence for opinion in opinions[RUNTIME].values() if opinion.confidence]
-        confidence: Confidence = stages[0] if stages else "uncertain" if features.item(_FAMILY_COUNT) else "cold"
+            distribution, ticket = stack.predict(features, members, best, earlier, self._ceiling(job, target))
+            estimates[target] = Estimate(distribution, ticket, given, members)
+            earlier.append(distribution.logs)
+        confidence: Confidence = "uncertain" if features.item(_FAMILY_COUNT) else "cold"
+        for opinion in opinions[RUNTIME].values():
+            confidence = opinion.confidence or confidence
         return Assessment(case, estimates, confidence)
 
     def _ceiling(self, job: Job, target: Target) -> float:
@@ -110,7 +113,7 @@ class Forecaster:
         if last_two := estimate.opinions.get(BASELINE):
             baselines[BASELINE] = last_two.value + offset
         members = {name: value + offset for name, value in estimate.members.items()} if offset else estimate.members
-        error = round(target.error(issued.p50, actual), 5)
+        error = target.error(issued.p50, actual)
         score = Score(actual=actual, forecast=issued, log_error=error, members=members, baselines=baselines)
         if not self.accuracy[target].add(score, now):
             return score

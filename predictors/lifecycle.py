@@ -220,12 +220,13 @@ class Lifecycle:
         return entry.started_at + (2 * limit + GRACE if limit else LONGEST_WAIT)
 
     def _set_alarm(self, entry: Entry) -> None:
-        """A job is updated once it is well under way, and whenever it outlasts its latest p90."""
+        """A job is updated whenever it outlasts its latest p90, and once it is under way after a real wait."""
         due = self._expiry(entry)
         since, target = (entry.queued_at, WAIT) if entry.started_at is None else (entry.started_at, RUNTIME)
         if since is not None and entry.assessment and entry.forecast:
             spent = entry.forecast.issued_at - since
-            if target is RUNTIME and (spent <= 0 or entry.forecast.remaining_runtime_seconds is None):
+            waited = since - entry.changed_at > UPDATE_GAP
+            if target is RUNTIME and waited and entry.forecast.remaining_runtime_seconds is None:
                 due = min(due, since + UPDATE_GAP)
             else:
                 p90 = entry.assessment.estimates[target].distribution.beyond(spent).at(P90)

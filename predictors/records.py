@@ -230,10 +230,14 @@ class Insights(Struct, frozen=True, kw_only=True):
 
 
 class JobView(Struct, frozen=True):
-    """A job as an engine knows it, with its latest forecast if it had one."""
+    """A job as an engine knows it, with its latest published forecast if it had one.
+
+    While the job is open, `current` is that forecast brought up to the latest event's time.
+    """
 
     job: Job
     forecast: Forecast | None
+    current: Forecast | None = None
 
 
 R = TypeVar("R", bound=Struct)

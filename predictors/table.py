@@ -36,9 +36,9 @@ class Table:
         """The keys' rows, for writing. A new key gets a row of zeros."""
         rows = self._rows
         for key in keys:
-            try:
+            if key in rows:
                 rows.move_to_end(key)
-            except KeyError:
+            else:
                 rows[key] = self._vacant_row()
         return self.find(keys)
 

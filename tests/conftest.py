@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, settings
 from tests.broker import NoBrokerError, any_broker
 from tests.processes import Running
 
-# A busy machine must not fail a test.
-settings.register_profile("erelong", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+# Neither chance nor a busy machine may fail a test.
+settings.register_profile("erelong", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("erelong")
 
 

@@ -12,10 +12,9 @@ from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
-from predictors.features import queue
 from predictors.features.attributes import Attributes
 from predictors.features.history import BRIEF, STATISTICS, History
-from predictors.features.queue import Place, Queue
+from predictors.features.queue import Place, Queue, keys_of
 from predictors.features.scopes import CLUSTER, partition_key
 from predictors.plain import Floats, Plain
 from predictors.records import Job
@@ -102,7 +101,7 @@ class Features:
 
     def submit(self, job: Job, scopes: dict[str, str], now: float) -> None:
         self.attributes.admit(job.attributes, now)
-        self.queue.submit([scopes[scope] for scope in queue.SCOPES], now)
+        self.queue.submit(keys_of(scopes), now)
 
     def learn(self, job: Job, scopes: dict[str, str], target: Target, actual: float, now: float, failed: bool) -> None:
         submitted = now if job.submit_time is None else float(job.submit_time)
@@ -124,8 +123,9 @@ class Features:
 def place_of(job: Job, scopes: dict[str, str], expected: float, since: float, *, running: bool) -> Place:
     """How a job counts in the queue. One with no limit is taken to be allowed far more than it needs."""
     limit = job.time_limit_seconds or 4 * max(expected, DEFAULT_RUNTIME)
-    keys = [scopes[scope] for scope in queue.SCOPES]
-    return Place(keys, math.ceil(job.cpus or 1), int(min(expected, limit)) + 1, int(limit) + 1, since, running)
+    return Place(
+        keys_of(scopes), math.ceil(job.cpus or 1), int(min(expected, limit)) + 1, int(limit) + 1, since, running
+    )
 
 
 def _requested(job: Job, target: Target) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from predictors.kernel import kernel
 from predictors.plain import Floats, Indices
@@ -25,20 +26,20 @@ class Activity:
     def __init__(self) -> None:
         self.table = Table(10, CAPACITY)
 
-    def submitted(self, keys: list[str], now: float) -> None:
+    def submitted(self, keys: Sequence[str], now: float) -> None:
         rows = self.table.claim(keys)
         _submitted(self.table.cells, rows, now)
 
-    def started(self, keys: list[str], now: float, running: Floats) -> None:
+    def started(self, keys: Sequence[str], now: float, running: Floats) -> None:
         """`running` holds the CPUs and the jobs that each scope now has running."""
         rows = self.table.claim(keys)
         _started(self.table.cells, rows, now, running)
 
-    def ended(self, keys: list[str], now: float, cpu_seconds: float) -> None:
+    def ended(self, keys: Sequence[str], now: float, cpu_seconds: float) -> None:
         rows = self.table.claim(keys)
         _ended(self.table.cells, rows, now, cpu_seconds)
 
-    def describe(self, keys: list[str], now: float, out: Floats, peaks: Floats) -> None:
+    def describe(self, keys: Sequence[str], now: float, out: Floats, peaks: Floats) -> None:
         """Write each scope's statistics to a row of `out`, and its peak CPUs and jobs to a row of `peaks`."""
         _describe(self.table.cells, self.table.find(keys), now, out, peaks)
 

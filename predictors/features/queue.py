@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import OrderedDict, defaultdict
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -33,13 +35,15 @@ STATISTICS = (
 )
 MOST_CAPACITIES = 1000
 
+keys_of = itemgetter(*SCOPES)
+
 _TOTALS = 9
 
 
 class Place(NamedTuple):
     """A job's place in the queue. Whole numbers keep the totals exact, however many jobs pass through."""
 
-    keys: list[str]
+    keys: Sequence[str]
     cpus: int
     expected: int
     limit: int
@@ -88,7 +92,7 @@ class Queue:
         if cpus is not None and len(self._capacities) < MOST_CAPACITIES:
             self._capacities[scope_key] = cpus
 
-    def submit(self, keys: list[str], now: float) -> None:
+    def submit(self, keys: Sequence[str], now: float) -> None:
         self._activity.submitted(keys, now)
 
     def enter(self, key: str, place: Place, now: float) -> None:
@@ -104,13 +108,15 @@ class Queue:
         if place is None:
             return
         sides, rosters = self._sides[place.running], self._rosters[place.running]
+        cpus, work = place.cpus, place.cpus * place.expected
         for scope in place.keys:
             side = sides[scope]
-            del side.since[key]
-            side.cpus -= place.cpus
-            side.work -= place.cpus * place.expected
-            if not side.since:
+            if len(side.since) == 1:
                 del sides[scope]
+            else:
+                del side.since[key]
+                side.cpus -= cpus
+                side.work -= work
         roster = rosters[place.keys[1]]
         roster.remove(key)
         if not roster:
@@ -121,11 +127,11 @@ class Queue:
     def _add(self, key: str, place: Place) -> None:
         self._places[key] = place
         sides = self._sides[place.running]
-        for scope in place.keys:
-            side = sides[scope]
-            side.since[key] = place.since
-            side.cpus += place.cpus
-            side.work += place.cpus * place.expected
+        since, cpus, work = place.since, place.cpus, place.cpus * place.expected
+        for side in map(sides.__getitem__, place.keys):
+            side.since[key] = since
+            side.cpus += cpus
+            side.work += work
         self._rosters[place.running][place.keys[1]].add(key, place.cpus, place.since, place.expected, place.limit)
 
     def describe(self, place: Place, now: float, out: Floats) -> None:
@@ -155,7 +161,7 @@ class Queue:
 
     def snapshot(self) -> Plain:
         return {
-            "places": {key: list(place) for key, place in self._places.items()},
+            "places": {key: [list(place.keys), *place[1:]] for key, place in self._places.items()},
             "capacities": dict(self._capacities),
             "activity": self._activity.table.snapshot(),
         }

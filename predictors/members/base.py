@@ -22,7 +22,7 @@ class Case(NamedTuple):
 
 
 class Opinion(NamedTuple):
-    """A member's answer for one target. `memo` comes back to the member with the outcome."""
+    """A member's answer for one target, as it is published. `memo` comes back to the member with the outcome."""
 
     value: float
     memo: Floats | None = None

@@ -26,7 +26,7 @@ class LastTwo:
         opinions = {}
         for target in targets:
             if outcomes := own.get(target.name) or everyone.get(target.name):
-                mean = (outcomes[0] + outcomes[-1]) / 2
+                mean = (outcomes[0] + outcomes[1]) / 2
                 if target is RUNTIME and case.job.time_limit_seconds:
                     mean = min(mean, case.job.time_limit_seconds)
                 opinions[target] = Opinion(mean)
@@ -36,7 +36,7 @@ class LastTwo:
         for key in (case.scopes["user"], case.scopes["cluster"]):
             latest = self._latest.setdefault(key, {})
             self._latest.move_to_end(key)
-            latest[target.name] = [*latest.get(target.name, ())[-1:], actual]
+            latest[target.name] = [latest[target.name][1] if target.name in latest else actual, actual]
         if len(self._latest) > CAPACITY:
             self._latest.popitem(last=False)
 

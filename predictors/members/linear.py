@@ -1,4 +1,4 @@
-"""River's online linear regressors, one for each target."""
+"""River's online linear regressors, one each for runtime, wait, response time and memory."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from predictors.features import COLUMN
 from predictors.kernel import kernel
 from predictors.members.base import Case, Opinion
 from predictors.plain import Floats, Indices, Plain
-from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
+from predictors.targets import MEMORY, RESPONSE, RUNTIME, WAIT, Target
 
 LEARNING_RATE = 0.001
 
@@ -37,10 +37,6 @@ _INPUTS = {
     MEMORY: (
         "memory.exact.median memory.family.scaled_mean memory.user.scaled_mean memory.cluster.median",
         "memory.exact.newest memory.twin.last memory.family_cpus.median memory.user.scaled request.memory",
-    ),
-    EFFICIENCY: (
-        "efficiency.exact.median efficiency.user.median efficiency.cluster.median",
-        "efficiency.exact.last efficiency.family_cpus.slow efficiency.user.slow",
     ),
 }
 
@@ -86,9 +82,8 @@ class Linear:
 
     def predict(self, case: Case, targets: tuple[Target, ...]) -> dict[Target, Opinion]:
         opinions = {}
-        for target in targets:
-            regressor = self._regressors[target]
-            if inputs := regressor.inputs(case):
+        for target, regressor in self._regressors.items():
+            if target in targets and (inputs := regressor.inputs(case)):
                 start, distances = inputs
                 value = target.value(start + regressor.model.predict_one(distances))
                 if target is RUNTIME and case.job.time_limit_seconds:
@@ -97,8 +92,7 @@ class Linear:
         return opinions
 
     def learn(self, case: Case, target: Target, actual: float, opinion: Opinion | None) -> None:
-        regressor = self._regressors[target]
-        if inputs := regressor.inputs(case):
+        if (regressor := self._regressors.get(target)) and (inputs := regressor.inputs(case)):
             start, distances = inputs
             regressor.model.learn_one(distances, target.log(actual) - start)
 

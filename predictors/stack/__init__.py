@@ -20,18 +20,22 @@ from predictors.plain import Floats, Indices, Plain
 from predictors.settings import MEMBER_NAMES
 from predictors.stack.blender import Blender
 from predictors.stack.calibration import CROWDS, Conformal
-from predictors.stack.examples import AT_LEAST, EXACT, Examples, Row, to_steps
+from predictors.stack.examples import AT_LEAST, EXACT, MISSING, Examples, Row, to_steps
 from predictors.stack.network import Network
-from predictors.stack.recipes import RECIPES, Earlier
+from predictors.stack.recipes import RECIPES
 from predictors.targets import Target
 
 FIRST_STEP = 16
 """How many outcomes the network waits for."""
+AGES = (3000, 12_000, 80_000)
+"""A young network has most to learn. The gap between its steps doubles at each of these counts, up to the recipe's."""
 SPAN = 24.0
 """The widest that a distribution can be, on the log scale."""
 
 _WAITING, _BURST = COLUMN["queue.user.waiting_jobs"], COLUMN["queue.user.burst"]
 _LAST_INPUTS = ("best_member", "trees", "centre", "floor")
+_BEST, _TREES, _CENTRE, _FLOOR = range(-len(_LAST_INPUTS), 0)
+_SILENT = dict.fromkeys(MEMBER_NAMES, math.nan)
 _UNDECIDED, _SKIPPED = -1, -2
 
 
@@ -49,25 +53,25 @@ class Stack:
         self._target, self._recipe = target, RECIPES[target]
         features = [name for name in NAMES if name.startswith(self._recipe.features)]
         self._columns = np.array([COLUMN[name] for name in features])
-        self.inputs = (*features, *(f"member.{name}" for name in MEMBER_NAMES), *self._recipe.derived, *_LAST_INPUTS)
+        self.inputs = (*features, *self._recipe.derived, *(f"member.{name}" for name in MEMBER_NAMES), *_LAST_INPUTS)
         self.blender = Blender(self.inputs.index("trees"))
         self._lowest = target.log(0)
         self._examples = Examples(len(self.inputs))
         self._network = Network(self.inputs, self._recipe.components)
         self._conformal = [Conformal() for _ in range(len(CROWDS) + 1)]
         self._credit = 0.0
-        self._happenings = 0
+        self._happenings = self._next_step = 0
 
     def predict(
-        self, features: Floats, members: dict[str, float], best: float, earlier: Earlier, ceiling: float
+        self, features: Floats, members: dict[str, float], best: float, earlier: list[Floats], ceiling: float
     ) -> tuple[Distribution, Ticket]:
         """`best` is the best member's opinion, and `ceiling` a log value to stay under. It changes nothing."""
         target, recipe = self._target, self._recipe
-        opinions = [target.log(members[name]) if name in members else math.nan for name in MEMBER_NAMES]
-        derived, centre = recipe.derive(features, earlier), target.log(best)
-        extras = [*opinions, *derived, centre, math.nan, derived[0] if derived and not recipe.trees else centre]
-        row = np.empty(len(self.inputs), np.int16)
-        crowd = _encode(features, self._columns, np.array([*extras, self._lowest]), row)
+        opinions = np.array((*{**_SILENT, **members}.values(), best), float)
+        derived, row = np.empty(len(recipe.derived)), np.empty(len(self.inputs), np.int16)
+        if recipe.derive:
+            recipe.derive(derived, features, *earlier)
+        crowd = _encode(features, self._columns, derived, opinions, float(target.floor), recipe.trees, row)
         if (blended := self.blender.predict(row)) is not None:
             _centre_on(row, blended)
         levels = self._conformal[bisect(CROWDS, crowd)].levels
@@ -109,8 +113,10 @@ class Stack:
 
     def _train(self, now: float) -> None:
         self._happenings += 1
-        if self._happenings % self._recipe.pace == 0 and self._examples.settled >= FIRST_STEP:
-            self._network.step(self._examples, now, float(self._target.floor))
+        if self._happenings >= self._next_step:
+            self._next_step += self._recipe.pace >> (len(AGES) - bisect(AGES, self._happenings))
+            if self._examples.settled >= FIRST_STEP:
+                self._network.step(self._examples, now, float(self._target.floor))
 
     def snapshot(self) -> Plain:
         return {
@@ -121,6 +127,7 @@ class Stack:
             "conformal": [conformal.snapshot() for conformal in self._conformal],
             "credit": self._credit,
             "happenings": self._happenings,
+            "next_step": self._next_step,
         }
 
     def restore(self, data: Plain) -> None:
@@ -131,21 +138,27 @@ class Stack:
         self._network.restore(data["network"])
         for conformal, saved in zip(self._conformal, data["conformal"], strict=True):
             conformal.restore(saved)
-        self._credit, self._happenings = data["credit"], data["happenings"]
+        self._credit, self._happenings, self._next_step = data["credit"], data["happenings"], data["next_step"]
 
 
 @kernel
-def _encode(features: Floats, columns: Indices, extras: Floats, row: Row) -> float:
-    """Fill in a job's row, and return the size of its crowd."""
+def _encode(
+    features: Floats, columns: Indices, derived: Floats, opinions: Floats, floor: float, trees: bool, row: Row
+) -> float:
+    """Fill in a job's row as if there were no trees yet, and return the size of its crowd."""
     for k in range(len(columns)):
         row[k] = to_steps(float(features[columns[k]]))
-    for k in range(len(extras)):
-        row[len(columns) + k] = to_steps(extras[k])
+    for k in range(len(derived)):
+        row[len(columns) + k] = to_steps(derived[k])
+    for k in range(len(opinions)):
+        row[len(columns) + len(derived) + k] = to_steps(math.log(opinions[k] + floor))
+    row[_TREES], row[_FLOOR] = MISSING, to_steps(math.log(floor))
+    row[_CENTRE] = row[len(columns)] if len(derived) and not trees else row[_BEST]
     return math.expm1(max(features[_WAITING], features[_BURST]))
 
 
 @kernel
 def _centre_on(row: Row, blended: float) -> None:
     """Put the centre midway between the trees, which know more, and the best member, which learns sooner."""
-    row[-3] = to_steps(blended)
-    row[-2] = (row[-3] + row[-4]) // 2
+    row[_TREES] = to_steps(blended)
+    row[_CENTRE] = (row[_TREES] + row[_BEST]) // 2

@@ -37,7 +37,7 @@ class Examples:
 
     def __init__(self, width: int) -> None:
         self.added = self.settled = 0
-        self.rows: Row = np.zeros((256, width), np.int16)
+        self.rows: Row = np.zeros((0, width), np.int16)
         self.values: Floats = np.zeros(CAPACITY)
         self.states = np.zeros(CAPACITY, np.int8)
         self.fresh = np.zeros(FRESH, np.int64)

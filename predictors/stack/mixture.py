@@ -14,8 +14,6 @@ from predictors.kernel import kernel
 from predictors.plain import Floats, Indices
 from predictors.stack.examples import MISSING, STEPS, Row
 
-NARROWEST = 0.01
-"""No bump is narrower than this, or repeated jobs would reward an ever sharper spike at the cost of all others."""
 CRPS_WEIGHT = 3.0
 CRPS_POINTS = 8
 
@@ -37,6 +35,15 @@ def _sigmoid(z: float) -> float:
 
 
 @kernel
+def narrowest(width: float) -> float:
+    """How far a bump may shrink.
+
+    Repeated jobs reward ever sharper spikes. Wide bumps must stay wide, to be there when the repeats stop.
+    """
+    return 0.01 + 0.6 * width * width
+
+
+@kernel
 def _bumps(outputs: Floats, row: Row, anchors: Indices, shapes: Floats, bumps: Floats) -> None:
     """Write each bump's weight, centre and inverse width to the three rows of `bumps`."""
     count, top, total = len(anchors), -1e30, 0.0
@@ -47,9 +54,10 @@ def _bumps(outputs: Floats, row: Row, anchors: Indices, shapes: Floats, bumps: F
         if row[anchors[k]] == MISSING:
             bumps[0, k], bumps[1, k], bumps[2, k] = 0, 0, 1
         else:
-            bumps[0, k] = math.exp(_f(max(outputs[k] + shapes[k, _LOG_WEIGHT] - top, -25.0)))
+            width = shapes[k, _WIDTH]
+            bumps[0, k] = math.exp(_f(max(outputs[k] + shapes[k, _LOG_WEIGHT] - top, -20.0)))
             bumps[1, k] = row[anchors[k]] / STEPS + shapes[k, _SHIFT] + shapes[k, _REACH] * outputs[count + k]
-            bumps[2, k] = 1 / (NARROWEST + shapes[k, _WIDTH] * math.exp(_f(min(outputs[2 * count + k], 4.0))))
+            bumps[2, k] = 1 / (narrowest(width) + width * math.exp(_f(min(outputs[2 * count + k], 4.0))))
             total += bumps[0, k]
     for k in range(count):
         bumps[0, k] /= total
@@ -57,13 +65,19 @@ def _bumps(outputs: Floats, row: Row, anchors: Indices, shapes: Floats, bumps: F
 
 @kernel
 def quantiles(
-    outputs: Floats, row: Row, anchors: Indices, shapes: Floats, levels: Floats, lowest: float, highest: float
-) -> Floats:
-    """The quantiles at `levels`, by bisection between `lowest` and `highest`."""
+    outputs: Floats,
+    row: Row,
+    anchors: Indices,
+    shapes: Floats,
+    levels: Floats,
+    lowest: float,
+    highest: float,
+    found: Floats,
+) -> None:
+    """Write the quantiles at `levels` to `found`, by bisection between `lowest` and `highest`."""
     bumps, count = np.empty((3, len(anchors)), _f), len(levels)
     _bumps(outputs, row, anchors, shapes, bumps)
-    # Padded to whole vectors, so that no level is left to a slow scalar loop.
-    guesses, below = np.full(32, (lowest + highest) / 2, _f), np.empty(32, _f)
+    guesses, below = np.full(count, (lowest + highest) / 2, _f), np.empty(count, _f)
     step = (highest - lowest) / 4
     for _ in range(14):
         below[:] = 0
@@ -75,12 +89,10 @@ def quantiles(
         for j in range(count):
             guesses[j] += step if below[j] < levels[j] else -step
         step /= 2
-    found = np.empty(count)
     for j in range(count):
         # Bisection never quite reaches an end, and "no wait at all" must come out as exactly that.
         found[j] = lowest if guesses[j] < lowest + 3 * step else guesses[j]
         found[j] = highest if guesses[j] > highest - 3 * step else found[j]
-    return found
 
 
 @kernel
@@ -91,7 +103,7 @@ def gradients(
 
     The loss is the negative log likelihood, which makes repeated jobs come out exact, plus a sampled CRPS,
     which cares how far off the rest are. An outcome that is not `exact` is a lower bound, and counts by the
-    likelihood of lying above it.
+    likelihood of lying above it and by the CRPS below it.
     """
     count = len(anchors)
     result, bumps = np.zeros(outputs.shape, _f), np.empty((3, count), _f)
@@ -99,9 +111,9 @@ def gradients(
     z, below, share, move, stretch = np.empty((5, count), _f)
     for example in range(len(outputs)):
         _bumps(outputs[example], rows[slots[example]], anchors, shapes, bumps)
-        y, out, total = _f(logs[example]), result[example], _f(1e-12)
+        y, out, total = _f(logs[example]), result[example], _f(1e-36)
         for k in range(count):
-            z[k] = (y - centre[k]) * sharpness[k]
+            z[k] = min(max((y - centre[k]) * sharpness[k], _f(-30)), _f(30))
             below[k], above = _sigmoid(z[k]), _sigmoid(-z[k])
             share[k] = weight[k] * above * (below[k] * sharpness[k] if exact[example] else _f(1))
             total += share[k]
@@ -109,7 +121,7 @@ def gradients(
             share[k] /= total
             pull = share[k] * (2 * below[k] - 1 if exact[example] else below[k])
             out[k], move[k], stretch[k] = weight[k] - share[k], -pull, share[k] * exact[example] - pull * z[k]
-        for point in range(CRPS_POINTS * exact[example]):
+        for point in range(CRPS_POINTS if exact[example] else CRPS_POINTS // 2):
             # Points a step apart around the outcome, at a phase that differs from example to example.
             at, chance = _f(y + point - CRPS_POINTS / 2 + (example + 0.5) / len(outputs)), _f(0)
             for k in range(count):
@@ -125,7 +137,7 @@ def gradients(
         for k in range(count):
             # The first bound keeps a sharp bump's steep slopes from swamping the rest.
             out[count + k] = move[k] * min(sharpness[k] * shapes[k, _REACH], 1 / 0.15)
-            out[2 * count + k] = stretch[k] * (1 - NARROWEST * sharpness[k])
+            out[2 * count + k] = stretch[k] * (1 - narrowest(shapes[k, _WIDTH]) * sharpness[k])
         for k in range(3 * count):
             out[k] = out[k] / len(outputs) if abs(out[k]) > 1e-8 else 0  # tiny floats are slow floats
     return result

@@ -18,10 +18,13 @@ from threadpoolctl import threadpool_limits
 from predictors.kernel import kernel
 from predictors.plain import Floats, Indices, Plain, pack, unpack
 from predictors.stack import mixture
-from predictors.stack.examples import AT_LEAST, CAPACITY, EXACT, FRESH, MISSING, OPEN, STEPS, Examples, Row
+from predictors.stack.examples import AT_LEAST, EXACT, FRESH, MISSING, OPEN, STEPS, Examples, Row
 from predictors.stack.recipes import Component
 
 HIDDEN = (64, 32)
+GAINS = (0.2, 2.0)
+"""The variance that each hidden layer starts with. The first is low, so an input that never varies stays quiet."""
+SEED = 0
 BATCH = 64
 LEARNING_RATE = 0.002
 WEIGHT_DECAY = 0.4
@@ -54,20 +57,24 @@ class Network:
         self._moments = np.zeros((4, len(inputs)), _f)
         self._sizes = [(a + 1, b) for a, b in pairwise((len(inputs), *HIDDEN, 3 * len(components)))]
         self._state = np.zeros((4, sum(a * b for a, b in self._sizes)), _f)
+        self._outputs = np.empty(3 * len(components), _f)
         self._gradient = np.zeros_like(self._state[0])
         self._layers, self._average = self._split(self._state[_WEIGHTS]), self._split(self._state[_AVERAGE])
         self._gradients = self._split(self._gradient)
+        random = np.random.RandomState(SEED)
         # The last layer starts at zero, so an untrained network gives the bumps as the recipe has them.
-        for gain, layer in enumerate(self._layers[:-1], 1):
-            layer[:-1] = np.random.RandomState(gain).normal(0, math.sqrt(gain / len(layer)), layer[:-1].shape)
+        for gain, layer in zip(GAINS, self._layers, strict=False):
+            layer[:-1] = random.normal(0, math.sqrt(gain / len(layer)), layer[:-1].shape)
 
     def _split(self, flat: Floats) -> tuple[Floats, ...]:
         parts = np.split(flat, np.cumsum([a * b for a, b in self._sizes])[:-1])
         return tuple(part.reshape(size) for part, size in zip(parts, self._sizes, strict=True))
 
     def quantiles(self, row: Row, levels: Floats, lowest: float, highest: float) -> Floats:
-        outputs = _forward(row, self._moments, *self._average)
-        return mixture.quantiles(outputs, row, self._anchors, self._shapes, levels, lowest, highest)
+        found = np.empty(len(levels))
+        _forward(row, self._moments, *self._average, self._outputs)
+        mixture.quantiles(self._outputs, row, self._anchors, self._shapes, levels, lowest, highest, found)
+        return found
 
     def observe(self, row: Row) -> None:
         """Let a new example count towards the means and spreads that inputs are scaled by."""
@@ -83,14 +90,16 @@ class Network:
         _use_one_thread()
         values = [_inputs(examples.rows, slots, self._moments, self.steps)]
         for layer in self._layers:
-            values.append(_activate(values[-1] @ layer[:-1], layer, layer is not self._layers[-1]))
+            values.append(values[-1] @ layer[:-1])
+            _activate(values[-1], layer, layer is not self._layers[-1])
         slopes = mixture.gradients(values.pop(), examples.rows, slots, self._anchors, self._shapes, logs, exact)
         for layer, gradient in zip(self._layers[::-1], self._gradients[::-1], strict=True):
             inputs = values.pop()
             np.matmul(inputs.T, slopes, out=gradient[:-1])
             _sum_rows(slopes, gradient[-1])
             if values:
-                slopes = _gate(slopes @ layer[:-1].T, inputs)
+                slopes = slopes @ layer[:-1].T
+                _gate(slopes, inputs)
         _adam(self._state, self._gradient, self.steps)
 
     def snapshot(self) -> Plain:
@@ -122,8 +131,9 @@ def _scale(row: Row, moments: Floats, out: Floats) -> None:
 
 
 @kernel
-def _layer(inputs: Floats, layer: Floats, least: np.float32) -> Floats:
-    sums: Floats = layer[-1].copy()
+def _layer(inputs: Floats, layer: Floats, least: np.float32, sums: Floats) -> None:
+    for j in range(len(sums)):
+        sums[j] = layer[-1, j]
     for k in range(len(inputs)):
         value = inputs[k]
         if value != 0:
@@ -131,31 +141,30 @@ def _layer(inputs: Floats, layer: Floats, least: np.float32) -> Floats:
                 sums[j] += value * layer[k, j]
     for j in range(len(sums)):
         sums[j] = max(sums[j], least)
-    return sums
 
 
 @kernel
-def _forward(row: Row, moments: Floats, first: Floats, second: Floats, last: Floats) -> Floats:
-    inputs = np.empty(len(row), _f)
+def _forward(row: Row, moments: Floats, first: Floats, second: Floats, last: Floats, outputs: Floats) -> None:
+    inputs, wide, narrow = np.empty(len(row), _f), np.empty(first.shape[1], _f), np.empty(second.shape[1], _f)
     _scale(row, moments, inputs)
-    return _layer(_layer(_layer(inputs, first, _f(0)), second, _f(0)), last, _f(-1e9))
+    _layer(inputs, first, _f(0), wide)
+    _layer(wide, second, _f(0), narrow)
+    _layer(narrow, last, _f(-1e9), outputs)
 
 
 @kernel
-def _activate(sums: Floats, layer: Floats, rectify: bool) -> Floats:
+def _activate(sums: Floats, layer: Floats, rectify: bool) -> None:
     bias, least = layer[-1], _f(0 if rectify else -1e9)
     for example in range(len(sums)):
         for k in range(len(bias)):
             sums[example, k] = max(sums[example, k] + bias[k], least)
-    return sums
 
 
 @kernel
-def _gate(slopes: Floats, outputs: Floats) -> Floats:
+def _gate(slopes: Floats, outputs: Floats) -> None:
     for example in range(len(slopes)):
         for k in range(slopes.shape[1]):
             slopes[example, k] *= _f(outputs[example, k] > 0)
-    return slopes
 
 
 @kernel
@@ -186,7 +195,7 @@ def _draw(
         if _uniform(step, 2 * draw + 1) < FRESH_SHARE:
             slot = fresh[(settled - 1 - int(min(settled, FRESH) * u**2)) % FRESH]
         else:
-            slot = (added - 1 - int(min(added, CAPACITY) * u**3)) % CAPACITY
+            slot = (added - 1 - int(min(added, len(states)) * u**3)) % len(states)
         if states[slot] in (EXACT, AT_LEAST):
             logs[count] = values[slot]
         elif states[slot] == OPEN and values[slot] < now:

@@ -7,13 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from predictors.distribution import Distribution
+from predictors.distribution import MEDIAN, P10, P90
 from predictors.features import COLUMN
+from predictors.kernel import kernel
 from predictors.plain import Floats
-from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
-
-Earlier = dict[Target, Distribution]
-"""The distributions of the targets that come before this one in `RECIPES`."""
+from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT
 
 
 class Component(NamedTuple):
@@ -32,18 +30,19 @@ class Component(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """`features` are prefixes of feature names. `derive` makes the inputs named in `derived`.
+    """`features` are prefixes of feature names. `derive` writes the inputs named in `derived`, given the
+    features and the log quantiles of each target that comes earlier in `RECIPES`.
 
     `trees` says whether the target has a blender. One without is centred on `derived[0]` if it has that,
-    else on its best member. `pace` is how many examples and outcomes pass between the network's steps.
+    else on its best member. `pace` is how many examples and outcomes pass between a mature network's steps.
     """
 
     features: tuple[str, ...]
     components: tuple[Component, ...]
     derived: tuple[str, ...] = ()
-    derive: Callable[[Floats, Earlier], list[float]] = lambda features, earlier: []
+    derive: Callable[..., None] | None = None
     trees: bool = True
-    pace: int = 16
+    pace: int = 32
 
 
 def _near(prefix: str, anchors: str, width: float, reach: float) -> tuple[Component, ...]:
@@ -51,43 +50,46 @@ def _near(prefix: str, anchors: str, width: float, reach: float) -> tuple[Compon
 
 
 _ANYWHERE = (
-    Component("centre", 0.5, 1.0, log_weight=1.5),
+    Component("centre", 0.4, 1.0, log_weight=1.5),
     Component("centre", 0.1, 0.3),
-    Component("centre", 0.5, 1.0, shift=-1.5, log_weight=1.0),
-    Component("centre", 0.6, 1.0, shift=1.2, log_weight=1.5),
+    Component("centre", 0.4, 1.0, shift=-1.5, log_weight=1.0),
+    Component("centre", 0.5, 1.0, shift=1.2, log_weight=1.5),
+    Component("trees", 0.15, 0.2),
 )
 
+_FLOOR = RUNTIME.floor
 _CPUS, _LIMIT = COLUMN["request.cpus"], COLUMN["request.limit"]
 _WAITING, _RUNNING, _FREE = (COLUMN[f"queue.user.{name}_cpus"] for name in ("waiting", "running", "free"))
 _TURNS = ("turn.median", "turn.mean", "turn.p90", "turn.now")
 
 
-def _range(distribution: Distribution) -> tuple[float, float, float]:
-    quantiles = distribution.quantiles()
-    return quantiles.p10, quantiles.p50, quantiles.p90
+@kernel
+def _range(logs: Floats) -> tuple[float, float, float]:
+    return math.exp(logs[P10]) - _FLOOR, math.exp(logs[MEDIAN]) - _FLOOR, math.exp(logs[P90]) - _FLOOR
 
 
-def _turns(features: Floats, runtimes: tuple[float, float, float]) -> list[float]:
+@kernel
+def _for_wait(out: Floats, features: Floats, runtimes: Floats) -> None:
     """When this job's turn would come if the user's waiting jobs ran as long as it, on the user's usual CPUs."""
-    cpus, waiting, running, free = [math.expm1(features.item(column)) for column in (_CPUS, _WAITING, _RUNNING, _FREE)]
-    cpus = cpus if cpus > 0 else 1.0
-    share = max(running + free, cpus)
-    low, median, high = runtimes
-    mean = 0.3 * low + 0.4 * median + 0.3 * high
-    ahead = max(waiting + running / 2 + cpus - share / 2, 0)
-    return [waiting * median / share, ahead * mean / share, waiting * high / share, waiting * mean / max(running, cpus)]
+    cpus = math.expm1(features[_CPUS]) if features[_CPUS] > 0 else 1.0
+    waiting, running = math.expm1(features[_WAITING]), math.expm1(features[_RUNNING])
+    share = max(running + math.expm1(features[_FREE]), cpus)
+    r10, r50, r90 = _range(runtimes)
+    mean = 0.3 * r10 + 0.4 * r50 + 0.3 * r90
+    ahead = max(waiting + running / 2 + cpus - share / 2, 0.0)
+    turns = waiting * r50 / share, ahead * mean / share, waiting * r90 / share, waiting * mean / max(running, cpus)
+    for k, seconds in enumerate((r10, r50, r90, *turns)):
+        out[k] = math.log(max(seconds, 0.0) + _FLOOR)
 
 
-def _for_wait(features: Floats, earlier: Earlier) -> list[float]:
-    runtimes = _range(earlier[RUNTIME])
-    return [math.log(seconds + WAIT.floor) for seconds in (*runtimes, *_turns(features, runtimes))]
-
-
-def _for_response(features: Floats, earlier: Earlier) -> list[float]:
-    (r10, r50, r90), (w10, w50, w90) = runtimes, waits = _range(earlier[RUNTIME]), _range(earlier[WAIT])
-    limit = math.exp(features.item(_LIMIT)) - RUNTIME.floor
+@kernel
+def _for_response(out: Floats, features: Floats, runtimes: Floats, waits: Floats) -> None:
+    r10, r50, r90 = _range(runtimes)
+    w10, w50, w90 = _range(waits)
+    limit = math.exp(float(features[_LIMIT])) - _FLOOR
     sums = (r50 + w50, r10 + w10, r90 + w90, r90 + w10, r50 + w90, r10 + w50, r90 + w50, limit + w10)
-    return [math.log(seconds + RESPONSE.floor) for seconds in (*sums, *runtimes, *waits)]
+    for k, seconds in enumerate((*sums, r10, r50, r90, w10, w50, w90)):
+        out[k] = math.log(seconds + _FLOOR)
 
 
 _RUNTIMES = ("forecast.runtime_p10", "forecast.runtime_p50", "forecast.runtime_p90")
@@ -155,6 +157,6 @@ RECIPES = {
             *_near("efficiency.", "exact.last exact.median user.median", 0.02, 0.05),
         ),
         trees=False,
-        pace=48,
+        pace=96,
     ),
 }

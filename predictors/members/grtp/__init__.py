@@ -59,7 +59,7 @@ class Grtp:
         opinions = {}
         for target, catalogues in self.catalogues.items():
             if target in targets and (opinion := catalogues.predict(keys)) and opinion.memo is not None:
-                value = opinion.value
+                value: float = round(opinion.value)
                 if target is RUNTIME and case.job.time_limit_seconds:
                     value = min(value, case.job.time_limit_seconds)
                 opinion.memo[-1] = self._generation

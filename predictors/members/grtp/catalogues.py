@@ -8,7 +8,7 @@ import numpy as np
 
 from predictors.kernel import kernel
 from predictors.members.base import Opinion
-from predictors.members.grtp import tbqt
+from predictors.members.grtp.tbqt import COLUMNS, begin, forecast, merge
 from predictors.plain import Floats, Indices, Plain, pack, unpack
 from predictors.table import Table
 from predictors.targets import Target
@@ -85,20 +85,20 @@ def _mean_error(row: Floats, pair: int, discount: float) -> float:
 def _predict(
     cells: Floats, rows: Indices, thresholds: Floats, discounts: Floats, losses: Floats, literal: bool, memo: Floats
 ) -> tuple[float, bool]:
-    pairs, work, widths = len(losses), np.empty((WINDOW, tbqt.COLUMNS)), np.empty(len(thresholds))
+    pairs, work, widths = len(losses), np.empty((WINDOW, COLUMNS)), np.empty(len(thresholds))
     lowest, chosen, good = np.full(pairs, math.inf), losses.argmin(), False
     memo[:] = math.nan
     for catalogue in range(len(rows)):
         row = cells[rows[catalogue]]
         if not row[_COUNT]:
             continue
-        count = tbqt.begin(work, row[len(row) - int(row[_COUNT]) :])
+        count = begin(work, row[len(row) - int(row[_COUNT]) :])
         for k in range(len(thresholds)):
             widths[k] = max(thresholds[k, 0], thresholds[k, 1] * row[-1])
         for _ in range(len(thresholds)):
             k = int(widths.argmin())
-            count = tbqt.merge(work, count, widths[k])
-            value = memo[pairs + catalogue * len(thresholds) + k] = tbqt.forecast(work, count, widths[k])
+            count = merge(work, count, widths[k])
+            value = memo[pairs + catalogue * len(thresholds) + k] = forecast(work, count, widths[k])
             widths[k] = math.inf
             for d in range(len(discounts)):
                 pair = k * len(discounts) + d

@@ -6,36 +6,12 @@ Outcomes are given oldest first. Clusters are runs of neighbours, and are kept i
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
-
-import numpy as np
 
 from predictors.kernel import kernel
 from predictors.plain import Floats
 
-_LOW, _HIGH, _SIZE, _SUM, _RECENCY, _UNION = range(6)
+_LOW, _HIGH, SIZE, _SUM, _RECENCY, _UNION = range(6)
 COLUMNS = 6
-
-
-class Clustering(NamedTuple):
-    sizes: list[int]
-    weights: list[float]
-    stable: bool
-    forecast: float
-
-
-def cluster(outcomes: Sequence[float], threshold: float) -> Clustering:
-    """One run of the method, spelled out. The member calls the same kernels without the lists."""
-    work = np.empty((len(outcomes), COLUMNS))
-    count = merge(work, begin(work, np.array(outcomes, np.float32)), float(threshold))
-    sizes, weights = work[:count, _SIZE], work[:count, _SIZE] * work[:count, _RECENCY]
-    return Clustering(
-        sizes.astype(int).tolist(),
-        weights.tolist(),
-        is_stable(work, count, float(threshold)),
-        forecast(work, count, float(threshold)),
-    )
 
 
 @kernel
@@ -50,9 +26,25 @@ def begin(work: Floats, outcomes: Floats) -> int:
     count = len(outcomes)
     for k in range(count):
         work[k, _LOW] = work[k, _HIGH] = work[k, _SUM] = outcomes[k]
-        work[k, _SIZE], work[k, _RECENCY] = 1, 1 / (count - k)
+        work[k, SIZE], work[k, _RECENCY] = 1, 1 / (count - k)
         if k:
             work[k - 1, _UNION] = _union(work, k - 1, k)
+    return count
+
+
+@kernel
+def join(work: Floats, count: int, first: int) -> int:
+    """Make one cluster of `first` and the next. Returns the clusters left."""
+    work[first, _LOW] = min(work[first, _LOW], work[first + 1, _LOW])
+    work[first, _HIGH] = max(work[first, _HIGH], work[first + 1, _HIGH])
+    for column in range(SIZE, _UNION):
+        work[first, column] += work[first + 1, column]
+    count -= 1
+    for k in range(first + 1, count):
+        for column in range(COLUMNS):
+            work[k, column] = work[k + 1, column]
+    for k in range(max(first - 1, 0), min(first + 1, count - 1)):
+        work[k, _UNION] = _union(work, k, k + 1)
     return count
 
 
@@ -69,22 +61,14 @@ def merge(work: Floats, count: int, threshold: float) -> int:
                 best, least = k, work[k, _UNION]
         if least > threshold:
             break
-        work[best, _LOW] = min(work[best, _LOW], work[best + 1, _LOW])
-        work[best, _HIGH] = max(work[best, _HIGH], work[best + 1, _HIGH])
-        for column in range(_SIZE, _UNION):
-            work[best, column] += work[best + 1, column]
-        count -= 1
-        for k in range(best + 1, count):
-            for column in range(COLUMNS):
-                work[k, column] = work[k + 1, column]
-        for k in range(max(best - 1, 0), min(best + 1, count - 1)):
-            work[k, _UNION] = _union(work, k, k + 1)
+        count = join(work, count, best)
     return count
 
 
 @kernel
-def _weight(work: Floats, k: int) -> float:
-    return float(work[k, _SIZE] * work[k, _RECENCY])
+def weight(work: Floats, k: int) -> float:
+    """A cluster's size times the sum of 1/age over its outcomes."""
+    return float(work[k, SIZE] * work[k, _RECENCY])
 
 
 @kernel
@@ -92,7 +76,7 @@ def is_stable(work: Floats, count: int, threshold: float) -> bool:
     """Whether no older cluster both outweighs the newest and lies apart from it."""
     newest = count - 1
     for k in range(newest):
-        if _weight(work, k) > _weight(work, newest) and _union(work, k, newest) > threshold:
+        if weight(work, k) > weight(work, newest) and _union(work, k, newest) > threshold:
             return False
     return True
 
@@ -103,6 +87,6 @@ def forecast(work: Floats, count: int, threshold: float) -> float:
     stable, total, weights = is_stable(work, count, threshold), 0.0, 0.0
     for k in range(count):
         if stable or k == count - 1 or _union(work, k, count - 1) <= threshold:
-            total += _weight(work, k) * work[k, _SUM] / work[k, _SIZE]
-            weights += _weight(work, k)
+            total += weight(work, k) * work[k, _SUM] / work[k, SIZE]
+            weights += weight(work, k)
     return total / weights

@@ -1,0 +1,319 @@
+"""The engine's rules of time and order, and its promises about state."""
+
+import math
+
+import orjson
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import astuple, replace
+
+from predictors import lifecycle
+from predictors.engine import Engine
+from predictors.members import MEMBERS
+from predictors.members.base import Opinion
+from predictors.members.last2 import LastTwo
+from predictors.records import JOB_KINDS, Forecast, Job, Outcome, RecordError, checked
+from predictors.settings import Settings
+from predictors.stack import examples
+from predictors.targets import TARGETS
+from tests.predictors.support import (
+    START,
+    event,
+    events_of,
+    finished,
+    forecasts,
+    job,
+    outcomes,
+    run,
+    simulated,
+    through_json,
+)
+
+JOBS = simulated(900)
+EVENTS = events_of(JOBS)
+DAY = 86400
+
+
+@pytest.fixture(scope="module")
+def undisturbed():
+    engine = Engine("c")
+    return engine, run(EVENTS, engine)
+
+
+def assert_sound(forecast):
+    checked(forecast)
+    for name in (*TARGETS, "remaining_wait_seconds", "remaining_runtime_seconds"):
+        if quantiles := getattr(forecast, name):
+            assert list(astuple(quantiles)) == sorted(astuple(quantiles))
+    if chances := forecast.wait_class_probabilities:
+        assert min(chances) >= 0
+        assert sum(chances) == pytest.approx(1)
+
+
+def test_the_first_job_ever_gets_a_cold_forecast_within_its_limit():
+    [forecast] = run([event("submitted", START, job(1, time_limit_seconds=600))])
+    assert (forecast.id, forecast.issued_at, forecast.confidence) == (f"c/1/{START}/submit", START, "cold")
+    assert forecast.runtime_seconds.p10 < 100 < 300 < forecast.runtime_seconds.p90 <= 660
+    assert forecast.wait_seconds
+    assert forecast.memory_bytes is None
+
+
+def test_every_job_gets_one_first_forecast_and_one_outcome(undisturbed):
+    _, records = undisturbed
+    assert sorted(f.job_id for f in forecasts(records)) == sorted(job.job_id for job in JOBS)
+    assert sorted(o.id for o in outcomes(records)) == sorted(f.id for f in forecasts(records))
+    every = [record for record in records if isinstance(record, Forecast)]
+    assert len({forecast.id for forecast in every}) == len(every)
+    for forecast in every:
+        assert_sound(forecast)
+
+
+def test_an_outcome_judges_the_forecast_as_it_was_issued(undisturbed):
+    _, records = undisturbed
+    issued = {forecast.id: forecast for forecast in forecasts(records)}
+    for outcome in outcomes(records):
+        score, job = outcome.errors["response_seconds"], outcome.job
+        assert score.forecast == issued[outcome.id].response_seconds
+        assert score.actual == job.end_time - job.submit_time
+        assert score.log_error == pytest.approx(
+            abs(math.log((score.forecast.p50 + 60) / (score.actual + 60))), abs=1e-5
+        )
+
+
+def test_no_forecast_depends_on_its_future(undisturbed):
+    moment = JOBS[600].submit_time
+
+    def other_future(job):
+        start = job.start_time if job.start_time < moment else job.start_time + 777
+        if job.end_time < moment:
+            return job
+        return replace(job, start_time=start, end_time=job.end_time + 5000, runtime_seconds=1, state="failed")
+
+    altered = run(events_of([other_future(job) for job in JOBS if job.submit_time <= moment]))
+    assert forecasts(altered) == [f for f in forecasts(undisturbed[1]) if f.issued_at <= moment]
+
+
+def test_outcomes_smuggled_into_a_submit_are_ignored(undisturbed):
+    by_key = {job.key: job for job in JOBS}
+    leaky = [replace(e, job=by_key[e.job.key]) if e.kind == "submitted" else e for e in EVENTS[:600]]
+    assert forecasts(run(leaky)) == forecasts(run(EVENTS[:600]))
+
+
+@pytest.mark.parametrize("every", [130, 701])
+def test_saving_and_loading_changes_nothing(undisturbed, every):
+    engine, records = Engine("c"), []
+    for first in range(0, len(EVENTS), every):
+        engine = Engine.restore(through_json(engine.snapshot()))
+        records += run(EVENTS[first : first + every], engine)
+    assert undisturbed[0].insights().refits["runtime_seconds"] > 0
+    assert records == undisturbed[1]
+    assert through_json(engine.snapshot()) == through_json(undisturbed[0].snapshot())
+
+
+def test_a_full_ring_of_examples_is_saved_and_keeps_learning(monkeypatch):
+    monkeypatch.setattr(examples, "CAPACITY", 64)
+    engine = Engine("c")
+    run(EVENTS[:900], engine)
+    twin = Engine.restore(through_json(engine.snapshot()))
+    assert run(EVENTS[900:1500], twin) == run(EVENTS[900:1500], engine)
+    assert engine.snapshot()["forecaster"]["stacks"]["runtime_seconds"]["examples"]["rows"]["shape"][0] == 64
+
+
+def test_a_snapshot_is_not_changed_by_later_events():
+    engine = Engine("c")
+    run(EVENTS[:300], engine)
+    snapshot = engine.snapshot()
+    before = orjson.dumps(snapshot)
+    run(EVENTS[300:600], engine)
+    assert orjson.dumps(snapshot) == before
+
+
+@pytest.mark.parametrize(("damage", "cause"), [({"format": 99}, "format 99"), ({"ledger": {}}, "lacks 'open'")])
+def test_unreadable_state_is_refused_with_the_cause(damage, cause):
+    with pytest.raises(RecordError, match=cause):
+        Engine.restore(Engine("c").snapshot() | damage)
+
+
+def test_asking_changes_nothing_and_foretells_the_real_forecast(undisturbed):
+    engine = Engine.restore(undisturbed[0].snapshot())
+    now, before = engine.status().now, engine.snapshot()
+    request = replace(JOBS[-1].request(), job_id="next", submit_time=now, attributes={"new": 1})
+    asked = engine.forecast(request)
+    engine.lookup("next"), engine.insights()
+    assert engine.snapshot() == before
+    assert engine.apply(event("submitted", now, request)) == [asked]
+
+
+def test_events_at_or_below_a_sources_sequence_are_skipped():
+    engine = Engine("c")
+    assert engine.apply(event("submitted", START, job(1), source="a", sequence=5))
+    assert not engine.apply(event("submitted", START, job(2), source="a", sequence=5))
+    assert engine.apply(event("submitted", START, job(2), source="b", sequence=1))
+    assert engine.status().duplicates == 1
+
+
+def test_events_sent_again_without_sequences_change_nothing(undisturbed):
+    stuttering = [one for k in range(len(EVENTS)) for one in (EVENTS[k], EVENTS[k], EVENTS[max(k - 40, 0)])]
+    assert run(stuttering) == undisturbed[1]
+
+
+def test_a_requeue_is_a_new_job_even_before_the_old_attempt_ends():
+    first, second = finished(7, START, 10, 50, "requeued"), finished(7, START + 60, 5, 100, attempt=2)
+    records = run(events_of([first, second]))
+    assert [(o.job.attempt, o.errors["runtime_seconds"].actual) for o in outcomes(records)] == [(1, 50), (2, 100)]
+
+
+def test_a_job_first_seen_finished_is_learned_from_but_not_scored():
+    engine = Engine("c")
+    assert run([event("ended", START + 905, finished(1, START, 5, 900))], engine) == []
+    assert engine.forecast(job(2)).members["runtime_seconds"]["last2"] == 900
+    assert engine.status().targets["runtime_seconds"].scored == 0
+    assert engine.apply(event("submitted", START, job(1))) == []
+
+
+def test_a_job_first_seen_running_gets_a_runtime_but_no_wait():
+    done = finished(1, START, 5, 100)
+    forecast, outcome = run(events_of([done])[1:])
+    assert forecast.wait_seconds is forecast.response_seconds is None
+    assert set(outcome.errors) == {"runtime_seconds"}
+
+
+def test_an_end_with_no_submit_time_finds_its_job():
+    ended = Job(job_id="1", cluster="c", state="completed")
+    records = run(
+        [event("submitted", START, job(1)), event("started", START + 5, ended), event("ended", START + 65, ended)]
+    )
+    assert {name: score.actual for name, score in records[-1].errors.items()} == {
+        "wait_seconds": 5,
+        "runtime_seconds": 60,
+        "response_seconds": 65,
+    }
+
+
+def test_a_held_job_gets_its_wait_when_it_becomes_eligible():
+    engine = Engine("c")
+    [held] = engine.apply(event("submitted", START, job(1, state="held")))
+    assert held.wait_seconds is held.response_seconds is held.wait_class_probabilities is None
+    [released] = engine.apply(event("eligible", START + 1000, job(1)))
+    assert (released.kind, released.revision) == ("update", 1)
+    assert released.wait_seconds.p10 >= 1000
+    assert released.wait_class_probabilities[:2] == (0, 0)
+    assert engine.apply(event("held", START + 500, job(1))) == []  # late news of the hold that is over
+    [outcome] = engine.apply(event("ended", START + 1100, finished(1, START, 1030, 70)))
+    assert (outcome.id, outcome.errors["wait_seconds"].actual) == (released.id, 1030)
+
+
+def test_a_job_cancelled_while_pending_has_nothing_to_score():
+    cancelled = job(1, state="cancelled", end_time=START + 50)
+    [outcome] = outcomes(run(events_of([cancelled])))
+    assert outcome.errors == {}
+
+
+def test_a_job_that_outlasts_its_range_is_updated():
+    engine = Engine("c")
+    [first] = engine.apply(event("submitted", START, job(1)))
+    late = first.wait_seconds.p99 + 1000
+    [waiting] = engine.apply(event("tick", START + late))
+    assert (waiting.kind, waiting.revision, waiting.id) == ("update", 1, f"c/1/{START}/update-1")
+    assert waiting.response_seconds.p10 >= waiting.wait_seconds.p10 >= late
+    assert waiting.remaining_wait_seconds.p50 == pytest.approx(waiting.wait_seconds.p50 - late, abs=1)
+
+    engine.apply(event("started", START + late, job(1)))
+    [running] = engine.apply(event("tick", START + late + 6800))
+    assert set(astuple(running.wait_seconds)) == {late}
+    assert 6800 <= running.runtime_seconds.p10 <= running.runtime_seconds.p99 <= 7260
+    assert running.remaining_runtime_seconds.p50 == pytest.approx(running.runtime_seconds.p50 - 6800, abs=1)
+    assert running.timeout_probability > max(0.5, first.timeout_probability)
+    assert engine.lookup("1").forecast == running
+
+
+def test_a_lookup_is_as_of_the_latest_event():
+    engine = Engine("c")
+    [first] = run([*events_of([finished(1, START, 0, 9000)])[:2], event("tick", START + 200)], engine)
+    view = engine.lookup("1")
+    assert view.forecast == first
+    assert view.current.issued_at == START + 200
+    assert view.current.runtime_seconds.p10 == pytest.approx(view.current.remaining_runtime_seconds.p10 + 200, abs=1)
+
+
+def test_a_job_whose_end_never_comes_expires_and_may_still_be_learned():
+    engine = Engine("c")
+    run([*events_of([finished(1, START, 0, 10)])[:2], event("tick", START + 30 * DAY)], engine)
+    assert (engine.status().expired, engine.status().open_jobs["running"], engine.lookup("1")) == (1, 0, None)
+    engine.apply(event("ended", START + 30 * DAY, finished(1, START, 0, 10)))
+    assert engine.forecast(job(2)).members["runtime_seconds"]["last2"] == 10
+
+
+def test_open_jobs_are_bounded(monkeypatch):
+    monkeypatch.setattr(lifecycle, "MOST_OPEN_JOBS", 10)
+    engine = Engine("c")
+    run([event("submitted", START, job(k)) for k in range(25)], engine)
+    assert (engine.status().open_jobs["pending"], engine.status().expired) == (10, 15)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"cpus": math.nan}, "cpus"),
+        ({"time_limit_seconds": -1}, "time_limit_seconds"),
+        ({"attributes": {"size": math.inf}}, "attributes"),
+        ({"user": 7}, "user"),
+        ({"name": "\udc80"}, "surrogates"),
+    ],
+)
+def test_a_bad_event_names_its_cause_and_changes_nothing(fields, cause):
+    engine = Engine("c")
+    with pytest.raises(RecordError, match=cause):
+        engine.apply(event("submitted", START, job(1, **fields), source="a", sequence=1))
+    assert engine.snapshot() == Engine("c").snapshot()
+
+
+def test_another_clusters_event_is_refused():
+    with pytest.raises(RecordError, match="for cluster 'other'"):
+        Engine("other").apply(event("tick", START))
+
+
+def test_only_the_chosen_members_give_opinions_but_the_baseline_stays():
+    [*_, outcome] = outcomes(run(EVENTS[:300], Engine("c", Settings(members=("river",)))))
+    assert set(outcome.errors["runtime_seconds"].members) == {"river"}
+    assert set(outcome.errors["runtime_seconds"].baselines) == {"limit", "last2"}
+
+
+def test_a_member_that_fails_is_left_out_and_counted(monkeypatch):
+    class Broken(LastTwo):
+        def predict(self, case, targets):
+            return {target: Opinion(math.nan) for target in targets}
+
+    monkeypatch.setitem(MEMBERS, "grtp", lambda _: Broken())
+    engine = Engine("c")
+    issued = forecasts(run(EVENTS[:300], engine))
+    assert set(issued[-1].members["runtime_seconds"]) == {"last2", "river"}
+    assert engine.status().member_failures == {"last2": 0, "grtp": len(issued), "river": 0}
+
+
+times = st.none() | st.sampled_from([0, 5, 5.5, 100, 4000, 10**6, 10**11])
+amounts = st.none() | st.sampled_from([0, 1e-9, 1, 64, 10**18])
+odd_jobs = st.builds(
+    Job,
+    job_id=st.sampled_from("12"),
+    cluster=st.just("c"),
+    state=st.sampled_from(["pending", "held", "running", "completed", "cancelled", "out_of_memory"]),
+    attributes=st.dictionaries(st.just("a"), st.sampled_from([None, True, "text", -1e300, 2**63 - 1])),
+    **dict.fromkeys(["submit_time", "eligible_time", "start_time", "end_time"], times),
+    **dict.fromkeys(["runtime_seconds", "time_limit_seconds"], times),
+    **dict.fromkeys(["cpus", "cpu_seconds", "memory_requested_bytes", "memory_used_bytes"], amounts),
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.builds(event, st.sampled_from([*JOB_KINDS, "tick"]), times.filter(bool), odd_jobs), max_size=14))
+def test_any_valid_events_in_any_order_give_sound_records(events):
+    engine = Engine("c")
+    for record in [*run(events, engine), engine.forecast(job(3))]:
+        if isinstance(record, Outcome):
+            checked(record)
+        else:
+            assert_sound(record)
+    assert not any(engine.status().member_failures.values())
+    assert Engine.restore(through_json(engine.snapshot())).forecast(job(3)) == engine.forecast(job(3))

@@ -1,0 +1,135 @@
+import math
+
+import numpy as np
+import pytest
+
+from predictors.families import family_of, fold
+from predictors.features import COLUMN, NAMES, Features, place_of
+from predictors.features.attributes import SLOTS, VACANT_AFTER, Attributes
+from predictors.features.scopes import scopes_of
+from predictors.table import Table
+from predictors.targets import RUNTIME
+from tests.predictors.support import job, through_json
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("run_1", "Run_0042", "run_3.5"),
+        ("md-2024-03-05T10:11:12", "md-20240306", "md-5mar", "md-Mar07", "md-12Jan2016"),
+        ("ci-9fceb02", "ci-4e1243bd22c66e76c2ba9eddc1f91394e57f9f83", "ci-123e4567-e89b-12d3-a456-426614174000"),
+        ("lr0.1_bs32", "lr0.001_bs128"),
+    ],
+)
+def test_counters_dates_and_hashes_fold_away(names):
+    assert len(set(map(fold, names))) == 1
+
+
+def test_words_do_not_fold():
+    names = ["align", "defaced", "march_hare", "decode", "größe", "relax_1", "static_1"]
+    assert len(set(map(fold, names))) == len(names)
+    assert fold("defaced_decoder") == "defaced_decoder"
+
+
+def test_a_family_is_one_users_name_or_else_command():
+    assert (
+        family_of(job(1, name="fit_1")) == family_of(job(2, name="fit_2")) != family_of(job(3, name="fit_1", user="bo"))
+    )
+    by_command = [family_of(job(1, attributes={"command": command})) for command in ("/a/v1/x", "/a/v2/x", "/a/v1/y")]
+    assert by_command[0] == by_command[1] != by_command[2]
+
+
+def test_a_table_forgets_the_key_written_longest_ago():
+    table = Table(width=1, capacity=20)
+    for k in range(20):
+        [row] = table.claim([str(k)])
+        table.cells[row] = k + 1
+    table.find(["1"])
+    table.claim(["0", "new"])
+    twin = Table(width=1, capacity=20)
+    twin.restore(through_json(table.snapshot()))
+    for one in (table, twin):
+        one.claim(["newer"])
+        assert one.cells[one.find(["0", "1", "2", "3", "new"]), 0].tolist() == [1, 0, 0, 4, 0]
+
+
+class Cluster:
+    """A queue set up by hand, whose features are read in natural units."""
+
+    def __init__(self, cpus):
+        self.features = Features()
+        self.features.set_capacity(None, cpus)
+
+    def add(self, name, cpus, expected, since, running):
+        one = job(name, cpus=cpus, time_limit_seconds=10**5, user=name)
+        self.features.queue.enter(name, place_of(one, scopes_of(one), expected, float(since), running=running), 0.0)
+
+    def read(self, name, now=0.0, floor=60, **fields):
+        one = job("asked", **fields)
+        return math.exp(self.features.describe(one, scopes_of(one), now)[COLUMN[name]]) - floor
+
+
+def test_history_statistics():
+    cluster = Cluster(None)
+    assert math.isnan(cluster.read("runtime.exact.last"))
+    for submitted, runtime in ((0, 100), (20, 7200), (10, 400)):
+        one = job(1, submitted)
+        cluster.features.learn(one, scopes_of(one), RUNTIME, runtime, 9000.0, False)
+    read = {name: cluster.read(f"runtime.exact.{name}") for name in ("last", "second", "median", "newest")}
+    assert read == pytest.approx({"last": 400, "second": 7200, "median": 400, "newest": 7200}, rel=1e-4)
+    assert cluster.read("runtime.user.scaled", time_limit_seconds=72000) == pytest.approx(4000, rel=0.01)
+    assert cluster.read("runtime.user.count", floor=1) == pytest.approx(3)
+
+
+def test_queue_totals_follow_jobs_in_and_out():
+    cluster = Cluster(100)
+    for k in range(200):
+        cluster.add(str(k), 2, 100, since=k, running=False)
+    for k in range(150):
+        cluster.features.queue.leave(str(k), 0.0)
+    cluster.add("150", 2, 100, since=300, running=True)
+    assert cluster.read("queue.cluster.waiting_cpus", floor=1) == pytest.approx(98)
+    assert cluster.read("queue.cluster.free_cpus", floor=1) == pytest.approx(98)
+    assert cluster.read("queue.cluster.oldest_waiting", now=1000.0) == pytest.approx(849, rel=1e-4)
+    assert cluster.read("backfill.narrower_waiting", floor=1, cpus=2) == pytest.approx(49)
+
+
+def test_capacity_is_learned_from_the_most_seen_running():
+    cluster = Cluster(None)
+    cluster.add("a", 60, 100, since=0, running=True)
+    cluster.add("b", 40, 100, since=0, running=True)
+    cluster.features.queue.leave("a", 0.0)
+    assert cluster.read("queue.cluster.free_cpus", floor=1) == pytest.approx(60)
+
+
+def test_the_projection_backfills_what_does_not_delay_the_head_of_the_queue():
+    cluster = Cluster(100)
+    cluster.add("running", 60, expected=5000, since=0, running=True)
+    cluster.add("head", 100, expected=20000, since=0, running=False)
+    for user, runtime in (("short", 600), ("long", 50000)):
+        one = job(1, user=user, cpus=40, time_limit_seconds=10**5)
+        cluster.features.learn(one, scopes_of(one), RUNTIME, runtime, 0.0, False)
+
+    def start(name, user, cpus):
+        return cluster.read(f"backfill.{name}", user=user, cpus=cpus, time_limit_seconds=10**5)
+
+    assert start("start_expected", "short", 40) == pytest.approx(0, abs=0.01)
+    assert 5000 <= start("room_expected", "short", 50) <= 1.35 * 5000
+    assert 0.8 * 25000 <= start("start_expected", "long", 40) <= 1.5 * 25000
+    assert start("room_limits", "short", 50) >= 10**5
+
+
+def test_attributes_get_slots_and_stale_ones_give_them_up():
+    attributes, out = Attributes(), np.empty(SLOTS)
+    attributes.admit({f"old{k:02}": 1 for k in range(SLOTS)}, 0.0)
+    attributes.admit({"mesh": "fine"}, 10.0)
+    assert "mesh" not in attributes.slots
+    attributes.admit({"mesh": "fine", "size": 1}, VACANT_AFTER + 1.0)
+    attributes.learn({"mesh": "fine"}, 7.0)
+    attributes.describe({"mesh": "fine", "size": math.e - 1}, out)
+    assert out[:2].tolist() == pytest.approx([7, 1])
+    assert np.isnan(out[2:]).all()
+
+
+def test_feature_names_are_distinct():
+    assert len(set(NAMES)) == len(NAMES)

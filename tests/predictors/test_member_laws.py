@@ -1,0 +1,114 @@
+"""Laws that every member must obey. A new member is held to them as soon as it is in the table."""
+
+import math
+
+import orjson
+import pytest
+from msgspec.structs import replace
+
+from predictors.features import Features
+from predictors.features.scopes import scopes_of
+from predictors.members import MEMBERS, grtp, last2
+from predictors.members.base import Case
+from predictors.members.grtp import catalogues
+from predictors.records import Job
+from predictors.settings import MEMBER_NAMES, Settings
+from predictors.targets import RESPONSE, RUNTIME, TARGETS
+from tests.predictors.support import finished, simulated, through_json
+
+ALL = tuple(TARGETS.values())
+JOBS = simulated(300)
+
+
+@pytest.fixture(params=MEMBERS)
+def new(request):
+    return lambda: MEMBERS[request.param](Settings())
+
+
+def case_of(job, features):
+    request, scopes = job.request(), scopes_of(job)
+    return Case(request, scopes, features.describe(request, scopes, float(job.submit_time or 0)), {})
+
+
+def teach(member, jobs, features):
+    """Each job ends before the next is submitted. Returns the runtime opinions."""
+    answers = []
+    for job in jobs:
+        case = case_of(job, features)
+        opinions = member.predict(case, ALL)
+        answers.append(opinions[RUNTIME].value if RUNTIME in opinions else None)
+        for target in (RUNTIME, RESPONSE):
+            member.learn(case, target, job.runtime_seconds, opinions.get(target))
+            features.learn(case.job, case.scopes, target, job.runtime_seconds, float(job.submit_time), False)
+    return answers
+
+
+def test_the_table_and_the_settings_name_the_same_members():
+    assert tuple(MEMBERS) == MEMBER_NAMES
+
+
+def test_it_can_be_asked_before_it_has_learned(new):
+    opinions = new().predict(case_of(Job(job_id="1", cluster="c"), Features()), ALL)
+    assert all(math.isfinite(opinion.value) for opinion in opinions.values())
+
+
+def test_it_learns_a_repeated_job(new):
+    answers = teach(new(), [finished(k, 1000 * k, 0, 900) for k in range(50)], Features())
+    assert answers[-1] == pytest.approx(900, rel=0.05)
+
+
+def test_it_answers_only_what_it_is_asked(new):
+    member, features = new(), Features()
+    teach(member, JOBS, features)
+    assert set(member.predict(case_of(JOBS[-1], features), (RUNTIME,))) == {RUNTIME}
+
+
+def test_asking_changes_nothing(new):
+    member, features = new(), Features()
+    teach(member, JOBS[:200], features)
+    before = orjson.dumps(member.snapshot())
+    for job in [*JOBS[200:], finished(1, 0, 0, 1, user="stranger")]:
+        member.predict(case_of(job, features), ALL)
+    assert orjson.dumps(member.snapshot()) == before
+
+
+def test_the_future_cannot_change_an_answer(new):
+    other = JOBS[:150] + [replace(job, runtime_seconds=7) for job in JOBS[150:]]
+    answers, others = teach(new(), JOBS, Features()), teach(new(), other, Features())
+    assert answers[:151] == others[:151]
+    assert answers[151:] != others[151:]
+
+
+def test_saving_and_loading_changes_nothing(new):
+    member, twin, features, copy = new(), new(), Features(), Features()
+    teach(member, JOBS[:100], features)
+    twin.restore(through_json(member.snapshot()))
+    copy.restore(through_json(features.snapshot()))
+    assert teach(twin, JOBS[100:], copy) == teach(member, JOBS[100:], features)
+    assert twin.snapshot() == member.snapshot()
+
+
+def test_its_memory_is_bounded(new, monkeypatch):
+    for module, bound in ((last2, "CAPACITY"), (catalogues, "CAPACITY"), (grtp, "RECORDS")):
+        monkeypatch.setattr(module, bound, 64)
+    member, features, sizes = new(), Features(), []
+    for first in (1000, 1300):
+        jobs = [finished(k, k, 0, 100, user=f"user {k}", attributes={f"a{k}": k}) for k in range(first, first + 300)]
+        teach(member, jobs, features)
+        sizes.append(len(orjson.dumps(member.snapshot())))
+    assert sizes[1] < 1.1 * sizes[0]
+
+
+def test_fields_may_appear_and_vanish(new):
+    shapes = [{}, {"attributes": {"mesh": "fine", "n": 3}}, {"cpus": None, "time_limit_seconds": None, "user": None}]
+    jobs = [finished(k, 1000 * k, 0, 500 + k, **shapes[k // 20 % 3]) for k in range(120)]
+    answers = teach(new(), jobs, Features())
+    assert all(400 < answer < 700 for answer in answers[60:])
+
+
+def test_it_learns_from_a_job_first_seen_finished(new):
+    member, features = new(), Features()
+    job = finished(1, 0, 0, 900)
+    member.learn(Case(job.request(), scopes_of(job), None, {}), RUNTIME, 900, None)
+    features.learn(job, scopes_of(job), RUNTIME, 900, 900.0, False)
+    assert member.predict(case_of(job, features), ALL)[RUNTIME].value == pytest.approx(900, rel=0.2)

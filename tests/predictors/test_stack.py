@@ -1,0 +1,168 @@
+"""The parts between the members and a distribution, each against an independent answer."""
+
+import math
+import threading
+
+import lightgbm
+import numpy as np
+import pytest
+from scipy import stats
+
+from predictors.distribution import LEVELS, P90, Distribution
+from predictors.drift import WINDOW, DriftWatch
+from predictors.stack import mixture, trees
+from predictors.stack.blender import Blender
+from predictors.stack.calibration import MARGIN, Conformal, Overrun
+from predictors.stack.examples import EXACT, MISSING, STEPS, Examples
+from predictors.targets import RUNTIME
+from tests.predictors.support import through_json
+
+NORMAL = stats.norm(8, 1)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def seconds(log):
+    return math.exp(log) - 60
+
+
+def test_a_distribution_gives_quantiles_and_chances():
+    distribution = Distribution(RUNTIME, NORMAL.ppf(LEVELS))
+    assert distribution.quantiles().p90 == round(seconds(NORMAL.ppf(0.9)))
+    assert distribution.quantiles(offset=-(10**9)).p99 == 0
+    for log in (6, 7.7, 9.1):
+        assert distribution.chance_below(seconds(log)) == pytest.approx(NORMAL.cdf(log), abs=0.005)
+
+
+@pytest.mark.parametrize("log", [7, 8.5, 10])
+def test_conditioning_on_time_spent(log):
+    given = Distribution(RUNTIME, NORMAL.ppf(LEVELS)).beyond(seconds(log))
+    assert RUNTIME.log(given.quantiles().p50) == pytest.approx(NORMAL.isf(NORMAL.sf(log) / 2), abs=0.05)
+
+
+def test_a_job_may_outlive_all_that_was_expected():
+    capped = Distribution(RUNTIME, np.minimum(NORMAL.ppf(LEVELS), 9), ceiling=9)
+    assert capped.beyond(seconds(8.9)).quantiles().p99 == round(seconds(9))
+    assert capped.beyond(10**6).quantiles().p10 > 10**6
+
+
+def test_the_tree_kernel_agrees_with_lightgbm(rng):
+    rows = rng.integers(-3000, 3000, (2000, 6)).astype(np.int16)
+    rows[rng.random(rows.shape) < 0.2] = MISSING
+    logs = np.sin(rows[:, 0] / 900) + (rows[:, 1] > 0) + (rows[:, 2] == MISSING)
+    for labels in (logs, np.full(len(logs), 3.0)):
+        booster = lightgbm.train(trees.PARAMETERS, lightgbm.Dataset(rows.astype(np.float32), labels), 20)
+        read = trees.read(booster.model_to_string(), booster.feature_importance("gain"))
+        assert [trees.predict(*read[:3], row) for row in rows] == pytest.approx(
+            booster.predict(rows.astype(np.float32))
+        )
+
+
+def feed(blender, examples, count):
+    """The blender's answer after each of `count` more outcomes."""
+    answers = []
+    for _ in range(count):
+        row = np.array([examples.added % 2], np.int16)
+        examples.settle(examples.add(row, 0.0), 5.0 + row[0], EXACT)
+        blender.advance(examples)
+        answers.append(blender.predict(row))
+    return answers
+
+
+def test_a_refit_takes_effect_at_a_fixed_position_however_late_it_is(monkeypatch):
+    prompt = feed(Blender(1), Examples(1), 400)
+    go, fit = threading.Event(), trees.fit
+    monkeypatch.setattr(trees, "fit", lambda *data: go.wait() and fit(*data))
+    blender, examples = Blender(1), Examples(1)
+    late = feed(blender, examples, prompt.count(None))  # these pass while the fit is held up
+    threading.Timer(0.05, go.set).start()
+    assert late + feed(blender, examples, 400 - len(late)) == prompt
+    assert prompt[-2:] == pytest.approx([5, 6], abs=0.01)
+
+
+def test_a_failed_refit_leaves_the_blender_as_it_was(monkeypatch, caplog):
+    monkeypatch.setattr(trees, "fit", lambda *_: 1 / 0)
+    assert set(feed(Blender(1), Examples(1), 400)) == {None}
+    assert "could not be refitted" in caplog.text
+
+
+ROW = np.array([6 * STEPS, MISSING, 8 * STEPS], np.int16)
+ANCHORS = np.arange(3)
+SHAPES = np.array([[0.5, 0.4, 0, 0], [0.5, 1, 0, 0], [0.3, 0.2, 0.5, 1]], np.float32)
+
+
+def bumps(outputs):
+    weights, moves, stretches = np.reshape(outputs, (3, 3))[:, [0, 2]].astype(float)
+    width, reach, shift, log_weight = SHAPES[[0, 2]].T
+    weights = np.exp(weights + log_weight)
+    centres = ROW[[0, 2]] / STEPS + shift + reach * moves
+    return weights / weights.sum(), stats.logistic(
+        centres, mixture.narrowest.py_func(width) + width * np.exp(stretches)
+    )
+
+
+def test_a_mixtures_quantiles_invert_its_distribution(rng):
+    outputs = rng.normal(0, 0.5, 9).astype(np.float32)
+    weights, parts = bumps(outputs)
+    found = np.empty(len(LEVELS))
+    mixture.quantiles(outputs, ROW, ANCHORS, SHAPES, LEVELS, 0.0, 20.0, found)
+    assert [weights @ parts.cdf(log) for log in found] == pytest.approx(LEVELS, abs=1e-3)
+
+
+@pytest.mark.parametrize("exact", [0, 1])
+def test_the_gradient_is_that_of_the_stated_loss(rng, exact):
+    outputs, log = rng.normal(0, 0.5, (1, 9)).astype(np.float32), 7.2
+
+    def loss(outputs):
+        weights, parts = bumps(outputs)
+        points = log + np.arange(mixture.CRPS_POINTS) - mixture.CRPS_POINTS / 2 + 0.5
+        crps = sum((weights @ parts.cdf(at) - (log <= at)) ** 2 for at in points if exact or at < log)
+        return -math.log(weights @ (parts.pdf(log) if exact else parts.sf(log))) + mixture.CRPS_WEIGHT * crps
+
+    expected = [(loss(outputs + step) - loss(outputs - step)) / 2e-4 for step in 1e-4 * np.eye(9)]
+    arguments = ROW[None], np.zeros(1, np.int64), ANCHORS, SHAPES, np.array([log]), np.array([exact])
+    assert mixture.gradients(outputs, *arguments)[0] == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("believed_width", "misses"), [(0.6, MARGIN * 0.1), (1.3, stats.logistic.sf(1.3 * math.log(9)))]
+)
+def test_conformal_levels_widen_a_narrow_range_and_leave_a_wide_one(rng, believed_width, misses):
+    conformal, missed = Conformal(), []
+    for outcome in rng.logistic(0, 1, 20_000).tolist():
+        issued = believed_width * np.log(conformal.levels / (1 - conformal.levels))
+        missed.append(outcome > issued[P90])
+        conformal.learn(issued, outcome)
+    assert np.mean(missed[5000:]) == pytest.approx(misses, abs=0.01)
+
+
+def test_the_ceiling_follows_how_limits_are_enforced():
+    overrun = Overrun()
+    for k in range(3000):
+        overrun.learn(300 if k % 50 == 0 else -1000)
+    overrun.learn(10**6)  # one job that the scheduler lost track of
+    assert overrun.seconds == 300
+
+
+def test_only_a_rise_in_the_error_is_drift(rng):
+    def drifts(*means):
+        watch = DriftWatch()
+        return sum(watch.update(error) for mean in means for error in rng.exponential(mean, 3000).tolist())
+
+    assert (drifts(0.3, 0.3), drifts(1.0, 0.3)) == (0, 0)
+    assert drifts(0.3, 1.0) >= 1
+
+
+def test_a_restored_drift_watch_equals_one_that_never_stopped(rng):
+    errors = rng.exponential([0.3] * (2 * WINDOW + 500) + [0.6] * 1000).tolist()
+    steady, restarted, found = DriftWatch(), DriftWatch(), []
+    for k, error in enumerate(errors):
+        if k % 333 == 0:
+            saved, restarted = through_json(restarted.snapshot()), DriftWatch()
+            restarted.restore(saved)
+        found.append(steady.update(error))
+        assert restarted.update(error) == found[-1]
+    assert any(found)
