@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test check broker
+.PHONY: demo test check bench broker
 
 demo: .venv/.has-erelong
 	$(BIN)/erelong demo
@@ -16,6 +16,13 @@ check: .venv/.has-check
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# Without a TRACE it times a simulated log. YARDSTICK is a script that prints the seconds per job to compare with.
+TRACE ?= $(wildcard ../shared/traces/SDSC-BLUE-*.swf.xz)
+YARDSTICK ?= $(wildcard ../shared/yardstick.py)
+
+bench: .venv/.has-erelong
+	$(BIN)/python -m benchmarks $(TRACE:%=--trace %) $(YARDSTICK:%=--yardstick %) $(ONLY:%=--only %)
 
 broker: $(BIN)/pip
 	@exec $(BIN)/python -u -m tests.broker

@@ -50,7 +50,7 @@ def backtest(
 
     with ExitStack() as stack:
         # A path that can't be written must not cost a whole replay, nor a bad log an earlier run's output.
-        out = stack.enter_context(forecasts.open("wb")) if forecasts else None
+        out = stack.enter_context(forecasts.open("wb", buffering=2**20)) if forecasts else None
         page = stack.enter_context(report.open("w", encoding="utf-8", errors="replace")) if report else None
 
         from erelong.backtest import replay

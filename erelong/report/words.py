@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 from erelong.scorecard import TITLES
+from predictors.features import QUEUE_BITS
 from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, WAIT_CLASS_EDGES, Target
 
 TARGETS = {
@@ -67,11 +68,12 @@ _QUEUE = {
     "newest_running": "age of the newest running job",
     "free_cpus": "free CPUs",
     "room": "free CPUs against the request",
+    "recent_room": "free CPUs against the request, by recent peaks",
     "free_jobs": "room for more jobs",
     "drain_time": "time to clear the waiting work",
     "turn_time": "time to start all waiting jobs",
     "since_submit": "time since the last submit",
-    "submit_gap": "usual gap between submits",
+    "submit_gap": "gap between the last two submits",
     "burst": "size of the current burst",
     "submit_rate": "rate of submits",
     "start_rate": "rate of starts",
@@ -83,6 +85,11 @@ _BACKFILL = {
     "room_limits": "time until there is room, by limits",
     "start_expected": "projected start, by forecasts",
     "start_limits": "projected start, by limits",
+    "own_start": "projected start among the user's own jobs",
+    "own_next_end": "time until the user's next job ends",
+    "hole": "how long the free CPUs stay free",
+    "shortest_fitting": "lowest limit of a job that would fit, yet waits",
+    "narrowest_waiting": "narrowest waiting job",
     "smaller_waiting": "smaller jobs waiting",
     "smaller_oldest": "age of the oldest smaller waiting job",
     "narrower_waiting": "narrower jobs waiting",
@@ -100,6 +107,7 @@ _REQUEST = {
     "area": "CPUs times limit",
     "in_array": "part of an array",
     "odd_limit": "a limit that is not round",
+    **{f"queue_bit{bit}": f"which partition and QOS (bit {bit})" for bit in range(QUEUE_BITS)},
     "hour": "hour of day",
     "hour_sine": "time of day (sine)",
     "hour_cosine": "time of day (cosine)",

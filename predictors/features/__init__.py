@@ -7,7 +7,9 @@ that there is nothing to say, such as the last runtime of a new user; each model
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise, starmap
 
 import numpy as np
@@ -36,6 +38,7 @@ HISTORIES: dict[Target, dict[str, tuple[str, ...]]] = {
     },
     EFFICIENCY: dict.fromkeys(("user", "family_cpus", "exact", "cluster"), BRIEF[:-1]),
 }
+QUEUE_BITS = 6
 REQUEST = (
     "limit",
     "cpus",
@@ -51,6 +54,7 @@ REQUEST = (
     "hour_cosine",
     "weekday",
     "weekend",
+    *(f"queue_bit{bit}" for bit in range(QUEUE_BITS)),
 )
 
 _BLOCKS: list[Sequence[str]] = [
@@ -84,7 +88,7 @@ class Features:
     def describe(self, job: Job, scopes: dict[str, str], now: float) -> Floats:
         """A job's features, in the order of `NAMES`. It changes nothing."""
         out = np.empty(len(NAMES))
-        out[_REQUEST] = _request(job, now)
+        out[_REQUEST] = _request(job, now) + _signature(scopes["queue"])
         self.attributes.describe(job.attributes, out[_ATTRIBUTES])
         for (target, history), columns in zip(self._histories.items(), _HISTORIES, strict=True):
             history.describe(scopes, now, _requested(job, target), out[columns])
@@ -123,9 +127,8 @@ class Features:
 def place_of(job: Job, scopes: dict[str, str], expected: float, since: float, *, running: bool) -> Place:
     """How a job counts in the queue. One with no limit is taken to be allowed far more than it needs."""
     limit = job.time_limit_seconds or 4 * max(expected, DEFAULT_RUNTIME)
-    return Place(
-        keys_of(scopes), math.ceil(job.cpus or 1), int(min(expected, limit)) + 1, int(limit) + 1, since, running
-    )
+    cpus, owner = math.ceil(job.cpus or 1), zlib.crc32(scopes["user"].encode())
+    return Place(keys_of(scopes), running, cpus, since, int(min(expected, limit)) + 1, int(limit) + 1, owner)
 
 
 def _requested(job: Job, target: Target) -> float:
@@ -135,6 +138,13 @@ def _requested(job: Job, target: Target) -> float:
     if target is MEMORY:
         return float(job.memory_requested_bytes or job.cpus or 0)
     return 0.0
+
+
+@lru_cache(maxsize=256)
+def _signature(queue: str) -> tuple[float, ...]:
+    """A few bits that tell one partition and QOS from another, with no list of them to keep."""
+    checksum = zlib.crc32(queue.encode())
+    return tuple(checksum >> bit & 1 for bit in range(QUEUE_BITS))
 
 
 def _request(job: Job, now: float) -> tuple[float, ...]:

@@ -14,7 +14,8 @@ CAPACITY = 60_000
 BURST_GAP = 120
 """Submissions at most this many seconds apart are one burst."""
 
-_TIME, _SUBMIT_TIME, _GAP, _BURST, _SUBMITS, _STARTS, _DAILY_STARTS, _USAGE, _PEAK_CPUS, _PEAK_JOBS = range(10)
+_TIME, _SUBMIT_TIME, _GAP, _BURST, _SUBMITS, _STARTS, _DAILY_STARTS, _USAGE = range(8)
+_PEAK_CPUS, _PEAK_JOBS, _RECENT_PEAK = range(8, 11)
 _HOUR, _DAY = 3600.0, 86400.0
 _USAGE_MEMORY, _PEAK_MEMORY = 5 * _DAY, 120 * _DAY
 _WIDTH = len(STATISTICS)
@@ -24,7 +25,7 @@ class Activity:
     """Decaying counts for each scope. Unlike the queue's totals, they outlive the scope's open jobs."""
 
     def __init__(self) -> None:
-        self.table = Table(10, CAPACITY)
+        self.table = Table(_RECENT_PEAK + 1, CAPACITY)
 
     def submitted(self, keys: Sequence[str], now: float) -> None:
         rows = self.table.claim(keys)
@@ -40,7 +41,7 @@ class Activity:
         _ended(self.table.cells, rows, now, cpu_seconds)
 
     def describe(self, keys: Sequence[str], now: float, out: Floats, peaks: Floats) -> None:
-        """Write each scope's statistics to a row of `out`, and its peak CPUs and jobs to a row of `peaks`."""
+        """Write each scope's statistics to a row of `out`, and its three peaks to a row of `peaks`."""
         _describe(self.table.cells, self.table.find(keys), now, out, peaks)
 
 
@@ -56,6 +57,7 @@ def _decay(row: Floats, now: float) -> None:
         peak = math.exp(-elapsed / _PEAK_MEMORY)
         row[_PEAK_CPUS] *= peak
         row[_PEAK_JOBS] *= peak
+        row[_RECENT_PEAK] *= math.exp(-elapsed / (4 * _DAY))
         row[_TIME] = now
 
 
@@ -79,6 +81,7 @@ def _started(cells: Floats, rows: Indices, now: float, running: Floats) -> None:
         row[_DAILY_STARTS] += 1
         row[_PEAK_CPUS] = max(row[_PEAK_CPUS], running[scope, 0])
         row[_PEAK_JOBS] = max(row[_PEAK_JOBS], running[scope, 1])
+        row[_RECENT_PEAK] = max(row[_RECENT_PEAK], running[scope, 0])
 
 
 @kernel
@@ -100,4 +103,4 @@ def _describe(cells: Floats, rows: Indices, now: float, out: Floats, peaks: Floa
         out[scope, 5], out[scope, 6] = row[_DAILY_STARTS], row[_USAGE]
         for k in range(_WIDTH):
             out[scope, k] = math.log1p(out[scope, k])
-        peaks[scope, 0], peaks[scope, 1] = row[_PEAK_CPUS], row[_PEAK_JOBS]
+        peaks[scope, 0], peaks[scope, 1], peaks[scope, 2] = row[_PEAK_CPUS], row[_PEAK_JOBS], row[_RECENT_PEAK]

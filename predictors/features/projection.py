@@ -8,29 +8,41 @@ bounds its cost however long the queue is.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from predictors.kernel import kernel
 from predictors.plain import Floats
 
-NAMES = (
+_TIMES = (
     "room_expected",  # until running jobs leave room, by their forecasts
     "room_limits",  # the same, by their limits
     "start_expected",  # until backfill starts the job behind those that wait, by forecasts
     "start_limits",
-    "smaller_waiting",  # waiting jobs that ask for no more CPUs and no more time
-    "smaller_oldest",
-    "narrower_waiting",  # waiting jobs that ask for no more CPUs
-    "shorter_work",  # the expected work of waiting jobs that ask for no more time
-    "widest_waiting",
-    "fitting_waiting",  # waiting jobs that would fit in the free CPUs, so something else holds them back
+    "own_start",  # the same among the user's own jobs, on the most CPUs that the user has had
+    "own_next_end",  # until the first of the user's running jobs is expected to end
+    "hole",  # how long the job's CPUs stay free, by limits, before waiting jobs need them
+    "smaller_oldest",  # the age of the oldest waiting job that asks for no more CPUs and no more time
+    "shortest_fitting",  # the lowest limit of a waiting job that would fit in the free CPUs, yet has not started
+    "shorter_work",  # the expected work of waiting jobs that ask for no more time, over the capacity
 )
+_COUNTS = (
+    "smaller_waiting",
+    "narrower_waiting",
+    "fitting_waiting",
+    "widest_waiting",
+    "narrowest_waiting",
+)
+NAMES = (*_TIMES, *_COUNTS)
 PLANNED = 200
 """How many waiting jobs are placed one by one. Those behind them count as so much work."""
 
-_CPUS, _SINCE, _EXPECTED, _LIMIT = range(4)
-_EDGES = np.concatenate((np.zeros(1), 20 * 1.35 ** np.arange(39)))
+_CPUS, _SINCE, _EXPECTED, _LIMIT, _OWNER = range(5)
+_BY_FORECASTS, _BY_LIMITS, _OWN = range(3)
+_FIRST_COUNT = len(_TIMES)
+_GROWTH = 1.35
+_EDGES = np.concatenate((np.zeros(1), 20 * _GROWTH ** np.arange(39)))
 _SLOTS = len(_EDGES) - 1
 
 
@@ -38,7 +50,7 @@ class Roster:
     """Jobs in order of arrival, as rows of an array. A job that leaves is a gap until the next compaction."""
 
     def __init__(self) -> None:
-        self._cells: Floats = np.zeros((16, 4))
+        self._cells: Floats = np.zeros((16, 5))
         self._rows: dict[str, int] = {}
         self._first = self._end = 0
 
@@ -49,14 +61,15 @@ class Roster:
     def cells(self) -> Floats:
         return self._cells[self._first : self._end]
 
-    def add(self, key: str, cpus: int, since: float, expected: int, limit: int) -> None:
+    def add(self, key: str, job: Sequence[float]) -> None:
+        """`job` is its CPUs, since when it has been here, its expected runtime, its limit and its owner's number."""
         if self._end == len(self._cells) or self._end - self._first > 2 * len(self._rows) + 16:
             kept = self._cells[list(self._rows.values())]
-            self._cells = np.zeros((2 * len(kept) + 64, 4))
+            self._cells = np.zeros((2 * len(kept) + 64, 5))
             self._cells[: len(kept)] = kept
             self._rows = {key: row for row, key in enumerate(self._rows)}
             self._first, self._end = 0, len(kept)
-        self._cells[self._end] = cpus, since, expected, limit
+        self._cells[self._end] = job
         self._rows[key] = self._end
         self._end += 1
 
@@ -84,53 +97,93 @@ def _place(free: Floats, cpus: float, seconds: float) -> float:
 
 
 @kernel
-def _free_cpus(running: Floats, now: float, capacity: float) -> Floats:
-    """The free CPUs in each slot: one row by the running jobs' forecasts, and one by their limits."""
-    free = np.zeros((2, _SLOTS + 1))
+def _free_cpus(running: Floats, now: float, owner: float, capacity: float, share: float, free: Floats) -> float:
+    """Fill in each plan's free CPUs by slot. Returns when the first of `owner`'s jobs is expected to end."""
+    next_end = math.nan
     for job in running:
         if job[_CPUS]:
             age = now - job[_SINCE]
             allowed = max(job[_LIMIT] - age, 1.0)
             # A job that has outlived its forecast tends to go on for as long again.
             expected = min(job[_EXPECTED] - age if age < job[_EXPECTED] else age + 1, allowed)
-            free[0, min(np.searchsorted(_EDGES, expected), _SLOTS)] += job[_CPUS]
-            free[1, min(np.searchsorted(_EDGES, allowed), _SLOTS)] += job[_CPUS]
-    for row in free:
-        row[0] += capacity - row.sum()
+            free[_BY_FORECASTS, _slot(expected)] += job[_CPUS]
+            free[_BY_LIMITS, _slot(allowed)] += job[_CPUS]
+            if job[_OWNER] == owner:
+                free[_OWN, _slot(expected)] += job[_CPUS]
+                next_end = expected if math.isnan(next_end) else min(next_end, expected)
+    for plan in range(len(free)):
+        free[plan, 0] = (share if plan == _OWN else capacity) - free[plan].sum()
         for slot in range(1, _SLOTS):
-            row[slot] += row[slot - 1]
-    return free
+            free[plan, slot] += free[plan, slot - 1]
+    return next_end
 
 
 @kernel
-def project(
-    running: Floats, waiting: Floats, now: float, capacity: float, queued_work: float, job: Floats, out: Floats
-) -> None:
-    """Write the features in `NAMES` for `job`, given as its CPUs, expected runtime and limit."""
-    cpus, expected, limit = job[0], job[1], job[2]
-    capacity = max(capacity, cpus)
-    free = _free_cpus(running, now, capacity)
-    idle = free[0, 0]
-    out[:] = 0
-    out[0], out[1] = _place(free[0].copy(), cpus, 1.0), _place(free[1].copy(), cpus, 1.0)
-    planned = 0
+def _slot(seconds: float) -> int:
+    """The first slot that begins after this many seconds."""
+    return min(max(math.ceil(math.log(seconds / _EDGES[1]) / math.log(_GROWTH)), 0) + 1, _SLOTS)
+
+
+@kernel
+def _first(free: Floats, cpus: float, fits: bool) -> float:
+    """When a job of this width first fits, or first does not."""
+    for slot in range(_SLOTS):
+        if (free[slot] >= cpus) == fits:
+            return float(_EDGES[slot])
+    return float(_EDGES[_SLOTS])
+
+
+@kernel
+def project(running: Floats, waiting: Floats, job: Floats, sizes: tuple[float, ...], out: Floats) -> None:
+    """Write the features in `NAMES` for `job`, a row as in a roster, which arrives now.
+
+    `sizes` holds the partition's CPUs and waiting work, and then the same two for the job's owner.
+    """
+    cpus, now, expected, limit, owner = job[_CPUS], job[_SINCE], job[_EXPECTED], job[_LIMIT], job[_OWNER]
+    capacity, work, share, own_work = max(sizes[0], cpus), sizes[1], max(sizes[2], cpus), sizes[3]
+    free = np.zeros((3, _SLOTS + 1))
+    next_end = _free_cpus(running, now, owner, capacity, share, free)
+    room, room_by_limits = _first(free[_BY_FORECASTS], cpus, True), _first(free[_BY_LIMITS], cpus, True)
+    idle, planned = free[_BY_FORECASTS, 0], 0
+    smaller = narrower = fitting = widest = smaller_oldest = shorter_work = 0.0
+    narrowest, shortest_fitting = capacity, _EDGES[_SLOTS]
     for other in waiting:
-        if not other[_CPUS]:
+        width = min(other[_CPUS], capacity)
+        if not width:
             continue
-        _place(free[0], min(other[_CPUS], capacity), other[_EXPECTED])
-        _place(free[1], min(other[_CPUS], capacity), other[_LIMIT])
-        queued_work -= other[_CPUS] * other[_EXPECTED]
-        if other[_CPUS] <= cpus and other[_LIMIT] <= limit:
-            out[4] += 1
-            out[5] = max(out[5], now - other[_SINCE])
-        out[6] += other[_CPUS] <= cpus
-        out[7] += (other[_LIMIT] <= limit) * other[_CPUS] * other[_EXPECTED] / capacity
-        out[8] = max(out[8], other[_CPUS])
-        out[9] += other[_CPUS] <= idle
+        _place(free[_BY_FORECASTS], width, other[_EXPECTED])
+        _place(free[_BY_LIMITS], width, other[_LIMIT])
+        work -= other[_CPUS] * other[_EXPECTED]
+        if other[_OWNER] == owner:
+            _place(free[_OWN], min(width, share), other[_EXPECTED])
+            own_work -= other[_CPUS] * other[_EXPECTED]
+        if other[_LIMIT] <= limit:
+            shorter_work += width * other[_EXPECTED] / capacity
+            if width <= cpus:
+                smaller, smaller_oldest = smaller + 1, max(smaller_oldest, now - other[_SINCE])
+        if width <= idle:
+            fitting, shortest_fitting = fitting + 1, min(shortest_fitting, other[_LIMIT])
+        narrower, widest, narrowest = narrower + (width <= cpus), max(widest, width), min(narrowest, width)
         planned += 1
         if planned == PLANNED:
             break
-    behind = max(queued_work, 0.0) / capacity
-    out[2], out[3] = _place(free[0], cpus, expected) + behind, _place(free[1], cpus, limit) + behind
-    for k in range(len(out)):
-        out[k] = math.log(out[k] + 60) if k in (0, 1, 2, 3, 5, 7) else math.log1p(out[k])
+    hole, behind = _first(free[_BY_LIMITS], cpus, False), max(work, 0.0) / capacity
+    values = (
+        room,
+        room_by_limits,
+        _place(free[_BY_FORECASTS], cpus, expected) + behind,
+        _place(free[_BY_LIMITS], cpus, limit) + behind,
+        _place(free[_OWN], cpus, expected) + max(own_work, 0.0) / share,
+        next_end,
+        hole,
+        smaller_oldest,
+        shortest_fitting,
+        shorter_work,
+        smaller,
+        narrower,
+        fitting,
+        widest,
+        narrowest,
+    )
+    for k, value in enumerate(values):
+        out[k] = math.log(value + (60 if k < _FIRST_COUNT else 1))

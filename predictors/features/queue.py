@@ -16,7 +16,7 @@ from predictors.features.projection import Roster
 from predictors.kernel import kernel
 from predictors.plain import Floats, Plain
 
-SCOPES = ("cluster", "partition", "size_class", "user", "exact")
+SCOPES = ("cluster", "partition", "user", "queue", "size_class", "exact")
 STATISTICS = (
     "waiting_jobs",
     "waiting_cpus",
@@ -29,6 +29,7 @@ STATISTICS = (
     "newest_running",
     "free_cpus",  # against the capacity, or against the most that the scope has had running
     "room",  # the free CPUs over the job's own
+    "recent_room",  # the same against the most that it has had running lately, which follows drains and outages
     "free_jobs",
     "drain_time",  # for the waiting work, on the CPUs that the scope has now
     "turn_time",  # for the waiting jobs, at the pace at which the scope's jobs have been starting
@@ -37,18 +38,26 @@ MOST_CAPACITIES = 1000
 
 keys_of = itemgetter(*SCOPES)
 
+_CLUSTER, _PARTITION, _USER = range(3)
 _TOTALS = 9
+_START_RATE, _DAILY_STARTS = (len(STATISTICS) + activity.STATISTICS.index(n) for n in ("start_rate", "daily_starts"))
 
 
 class Place(NamedTuple):
     """A job's place in the queue. Whole numbers keep the totals exact, however many jobs pass through."""
 
     keys: Sequence[str]
+    running: bool
     cpus: int
+    since: float
     expected: int
     limit: int
-    since: float
-    running: bool
+    owner: int
+
+    @property
+    def row(self) -> tuple[float, ...]:
+        """The job as a roster holds it."""
+        return self[2:]
 
 
 class _Side:
@@ -117,10 +126,10 @@ class Queue:
                 del side.since[key]
                 side.cpus -= cpus
                 side.work -= work
-        roster = rosters[place.keys[1]]
+        roster = rosters[place.keys[_PARTITION]]
         roster.remove(key)
         if not roster:
-            del rosters[place.keys[1]]
+            del rosters[place.keys[_PARTITION]]
         if place.running:
             self._activity.ended(place.keys, now, float(place.cpus * max(now - place.since, 0)))
 
@@ -132,7 +141,7 @@ class Queue:
             side.since[key] = since
             side.cpus += cpus
             side.work += work
-        self._rosters[place.running][place.keys[1]].add(key, place.cpus, place.since, place.expected, place.limit)
+        self._rosters[place.running][place.keys[_PARTITION]].add(key, place.row)
 
     def describe(self, place: Place, now: float, out: Floats) -> None:
         """Write the features in `names` for a job that would take `place`."""
@@ -143,19 +152,18 @@ class Queue:
             totals += waiting.ages(now)
             totals += running.ages(now)
         scopes = out[: -len(projection.NAMES)].reshape(len(SCOPES), -1)
-        peaks = np.empty((len(SCOPES), 2))
+        peaks = np.empty((len(SCOPES), 3))
         self._activity.describe(place.keys, now, scopes[:, len(STATISTICS) :], peaks)
         if self._capacities:
-            peaks[:2, 0] = [self._capacities.get(place.keys[k], peaks[k, 0]) for k in (0, 1)]
+            peaks[:2, 0] = [self._capacities.get(place.keys[k], peaks[k, 0]) for k in (_CLUSTER, _PARTITION)]
         _describe(np.array(totals, float), peaks, float(place.cpus), scopes)
-        partition = place.keys[1]
+        partition = place.keys[_PARTITION]
+        sizes = [(peaks.item(k, 0), float(totals[k * _TOTALS + 2])) for k in (_PARTITION, _USER)]
         projection.project(
             self._rosters[True].get(partition, _NO_ROSTER).cells,
             self._rosters[False].get(partition, _NO_ROSTER).cells,
-            now,
-            peaks[1, 0],
-            float(self._sides[False].get(partition, _NO_SIDE).work),
-            np.array((place.cpus, place.expected, place.limit), float),
+            np.array(place.row, float),
+            sizes[0] + sizes[1],
             out[-len(projection.NAMES) :],
         )
 
@@ -184,7 +192,8 @@ def _describe(totals: Floats, peaks: Floats, cpus: float, out: Floats) -> None:
             row[k] = math.nan if math.isnan(own[k]) else math.log(max(own[k], 0.0) + 60)
         free = max(peaks[scope, 0] - running_cpus, 0.0)
         row[9], row[10] = math.log1p(free), math.log((free + 0.5) / cpus)
-        row[11] = math.log1p(max(peaks[scope, 1] - running_jobs, 0.0))
-        row[12] = math.log(waiting_work / max(running_cpus, cpus) + 60)
-        starts_a_second = math.expm1(row[18]) / 3600 + math.expm1(row[19]) / 86400
-        row[13] = math.log(2 * waiting_jobs / (starts_a_second + 1e-5) + 60)
+        row[11] = math.log((max(peaks[scope, 2] - running_cpus, 0.0) + 0.5) / cpus)
+        row[12] = math.log1p(max(peaks[scope, 1] - running_jobs, 0.0))
+        row[13] = math.log(waiting_work / max(running_cpus, cpus) + 60)
+        starts_a_second = math.expm1(row[_START_RATE]) / 3600 + math.expm1(row[_DAILY_STARTS]) / 86400
+        row[14] = math.log(2 * waiting_jobs / (starts_a_second + 1e-5) + 60)

@@ -57,9 +57,9 @@ class Stack:
         self.blender = Blender(self.inputs.index("trees"))
         self._lowest = target.log(0)
         self._examples = Examples(len(self.inputs))
-        self._network = Network(self.inputs, self._recipe.components)
+        self._network = Network(self.inputs, self._recipe.components, [target.log(x) for x in self._recipe.edges])
         self._conformal = [Conformal() for _ in range(len(CROWDS) + 1)]
-        self._credit = 0.0
+        self._credit = self._step_by = 0.0
         self._happenings = self._next_step = 0
 
     def predict(
@@ -113,8 +113,9 @@ class Stack:
 
     def _train(self, now: float) -> None:
         self._happenings += 1
-        if self._happenings >= self._next_step:
-            self._next_step += self._recipe.pace >> (len(AGES) - bisect(AGES, self._happenings))
+        if self._happenings >= self._next_step or (now >= self._step_by and self._happenings % 2 == 0):
+            self._next_step = self._happenings + (self._recipe.pace >> (len(AGES) - bisect(AGES, self._happenings)))
+            self._step_by = now + self._recipe.patience
             if self._examples.settled >= FIRST_STEP:
                 self._network.step(self._examples, now, float(self._target.floor))
 
@@ -127,7 +128,7 @@ class Stack:
             "conformal": [conformal.snapshot() for conformal in self._conformal],
             "credit": self._credit,
             "happenings": self._happenings,
-            "next_step": self._next_step,
+            "next_step": [self._next_step, self._step_by],
         }
 
     def restore(self, data: Plain) -> None:
@@ -138,7 +139,8 @@ class Stack:
         self._network.restore(data["network"])
         for conformal, saved in zip(self._conformal, data["conformal"], strict=True):
             conformal.restore(saved)
-        self._credit, self._happenings, self._next_step = data["credit"], data["happenings"], data["next_step"]
+        self._credit, self._happenings = data["credit"], data["happenings"]
+        self._next_step, self._step_by = data["next_step"]
 
 
 @kernel

@@ -14,6 +14,8 @@ from predictors.kernel import kernel
 from predictors.plain import Floats, Indices
 from predictors.stack.examples import MISSING, STEPS, Row
 
+RESOLUTION = 0.0004
+EDGE_WEIGHT = 1.0
 CRPS_WEIGHT = 3.0
 CRPS_POINTS = 8
 
@@ -79,11 +81,11 @@ def quantiles(
     _bumps(outputs, row, anchors, shapes, bumps)
     guesses, below = np.full(count, (lowest + highest) / 2, _f), np.empty(count, _f)
     step = (highest - lowest) / 4
-    for _ in range(14):
+    while step > RESOLUTION:
         below[:] = 0
         for k in range(len(anchors)):
             weight, centre, sharpness = bumps[0, k], bumps[1, k], bumps[2, k]
-            if weight > 1e-6:
+            if weight > 2e-5:
                 for j in range(len(guesses)):
                     below[j] += weight * _sigmoid((guesses[j] - centre) * sharpness)
         for j in range(count):
@@ -97,13 +99,21 @@ def quantiles(
 
 @kernel
 def gradients(
-    outputs: Floats, rows: Row, slots: Indices, anchors: Indices, shapes: Floats, logs: Floats, exact: Indices
+    outputs: Floats,
+    rows: Row,
+    slots: Indices,
+    anchors: Indices,
+    shapes: Floats,
+    edges: Floats,
+    logs: Floats,
+    exact: Indices,
 ) -> Floats:
     """The gradient of each example's loss with respect to the network's outputs.
 
     The loss is the negative log likelihood, which makes repeated jobs come out exact, plus a sampled CRPS,
-    which cares how far off the rest are. An outcome that is not `exact` is a lower bound, and counts by the
-    likelihood of lying above it and by the CRPS below it.
+    which cares how far off the rest are, plus the log loss of falling below each of `edges`.
+    An outcome that is not `exact` is a lower bound, and counts by the
+    likelihood of lying above it.
     """
     count = len(anchors)
     result, bumps = np.zeros(outputs.shape, _f), np.empty((3, count), _f)
@@ -121,14 +131,16 @@ def gradients(
             share[k] /= total
             pull = share[k] * (2 * below[k] - 1 if exact[example] else below[k])
             out[k], move[k], stretch[k] = weight[k] - share[k], -pull, share[k] * exact[example] - pull * z[k]
-        for point in range(CRPS_POINTS if exact[example] else CRPS_POINTS // 2):
-            # Points a step apart around the outcome, at a phase that differs from example to example.
-            at, chance = _f(y + point - CRPS_POINTS / 2 + (example + 0.5) / len(outputs)), _f(0)
+        for point in range((len(edges) + CRPS_POINTS) * exact[example]):
+            # After the edges come points a step apart around the outcome, at a phase that differs by example.
+            around = y + point - len(edges) - CRPS_POINTS / 2 + (example + 0.5) / len(outputs)
+            at, chance = _f(edges[point] if point < len(edges) else around), _f(0)
             for k in range(count):
                 z[k] = (at - centre[k]) * sharpness[k]
                 below[k] = _sigmoid(z[k])
                 chance += weight[k] * below[k]
-            miss = _f(2 * CRPS_WEIGHT * (chance - (y <= at)))
+            slope = EDGE_WEIGHT / (chance * (1 - chance) + 1e-3) if point < len(edges) else 2 * CRPS_WEIGHT
+            miss = _f(slope * (chance - (y < at)))
             for k in range(count):
                 pull = miss * weight[k] * below[k] * (_f(1) - below[k])
                 out[k] += miss * weight[k] * (below[k] - chance)

@@ -50,8 +50,9 @@ def _use_one_thread() -> None:
 class Network:
     """Each layer is a matrix whose last row is the bias. All layers lie in one flat array."""
 
-    def __init__(self, inputs: Sequence[str], components: Sequence[Component]) -> None:
+    def __init__(self, inputs: Sequence[str], components: Sequence[Component], edges: Sequence[float]) -> None:
         self.steps = 0
+        self._edges = np.array(edges, float)
         self._anchors = np.array([inputs.index(component.anchor) for component in components])
         self._shapes = np.array([component[1:] for component in components], _f)
         self._moments = np.zeros((4, len(inputs)), _f)
@@ -92,7 +93,9 @@ class Network:
         for layer in self._layers:
             values.append(values[-1] @ layer[:-1])
             _activate(values[-1], layer, layer is not self._layers[-1])
-        slopes = mixture.gradients(values.pop(), examples.rows, slots, self._anchors, self._shapes, logs, exact)
+        slopes = mixture.gradients(
+            values.pop(), examples.rows, slots, self._anchors, self._shapes, self._edges, logs, exact
+        )
         for layer, gradient in zip(self._layers[::-1], self._gradients[::-1], strict=True):
             inputs = values.pop()
             np.matmul(inputs.T, slopes, out=gradient[:-1])

@@ -11,7 +11,7 @@ from predictors.distribution import MEDIAN, P10, P90
 from predictors.features import COLUMN
 from predictors.kernel import kernel
 from predictors.plain import Floats
-from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT
+from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, WAIT_CLASS_EDGES
 
 
 class Component(NamedTuple):
@@ -34,7 +34,8 @@ class Recipe:
     features and the log quantiles of each target that comes earlier in `RECIPES`.
 
     `trees` says whether the target has a blender. One without is centred on `derived[0]` if it has that,
-    else on its best member. `pace` is how many examples and outcomes pass between a mature network's steps.
+    else on its best member. `pace` is how many examples and outcomes pass between a mature network's steps,
+    unless `patience` seconds pass first. `edges` are values for which the chance of staying below is published.
     """
 
     features: tuple[str, ...]
@@ -43,6 +44,8 @@ class Recipe:
     derive: Callable[..., None] | None = None
     trees: bool = True
     pace: int = 32
+    patience: float = 86400
+    edges: tuple[float, ...] = ()
 
 
 def _near(prefix: str, anchors: str, width: float, reach: float) -> tuple[Component, ...]:
@@ -114,11 +117,13 @@ RECIPES = {
         features=("request.", "queue.", "backfill.", "wait.", "runtime.exact.median", "runtime.user.slow"),
         derived=(*_RUNTIMES, *_TURNS),
         derive=_for_wait,
+        patience=1800,
+        edges=WAIT_CLASS_EDGES,
         components=(
             *_ANYWHERE,
             Component("floor", 0.02, 0.1, log_weight=1.0),  # no wait at all
             Component("floor", 0.2, 0.5, shift=0.5),  # the scheduler's next round
-            *_near("backfill.", "room_expected start_expected", 0.2, 0.5),
+            *_near("backfill.", "room_expected start_expected own_start own_next_end", 0.2, 0.5),
             *_near("wait.", "exact.newest user.newest", 0.2, 0.5),
             *_near("queue.", "user.drain_time exact.turn_time", 0.2, 0.5),
             *_near("", " ".join(_TURNS), 0.2, 0.5),

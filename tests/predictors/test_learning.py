@@ -5,7 +5,18 @@ import pytest
 
 from erelong.backtest import replay
 from predictors.engine import Engine
-from tests.predictors.support import START, event, events_of, finished, job, outcomes, run, simulated, trained
+from tests.predictors.support import (
+    START,
+    event,
+    events_of,
+    finished,
+    forecasts,
+    job,
+    outcomes,
+    run,
+    simulated,
+    trained,
+)
 
 GIB = 2**30
 
@@ -100,7 +111,9 @@ def test_jobs_cancelled_while_pending_bound_the_wait(rng):
             else finished(k, submit, 0, 9)
         )
 
-    assert trained([one(k) for k in range(800)]).forecast(job(0)).wait_seconds.p90 > 3000
+    issued = forecasts(run(events_of([one(k) for k in range(800)])))
+    over_ten_minutes = [sum(forecast.wait_class_probabilities[2:]) for forecast in issued[400:]]
+    assert np.mean(over_ten_minutes) == pytest.approx(0.3, abs=0.1)
 
 
 def test_the_ages_of_open_jobs_are_evidence():
@@ -141,4 +154,4 @@ def test_stated_capacity_reaches_the_wait_forecast(cluster):
     engine.apply(event("capacity", now, cpus=256))
     roomy = engine.forecast(wide).wait_class_probabilities[0]
     engine.apply(event("capacity", now, cpus=128))
-    assert engine.forecast(wide).wait_class_probabilities[0] < roomy - 0.2
+    assert 1 - engine.forecast(wide).wait_class_probabilities[0] > 5 * (1 - roomy)

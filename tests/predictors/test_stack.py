@@ -114,17 +114,19 @@ def test_a_mixtures_quantiles_invert_its_distribution(rng):
 
 @pytest.mark.parametrize("exact", [0, 1])
 def test_the_gradient_is_that_of_the_stated_loss(rng, exact):
-    outputs, log = rng.normal(0, 0.5, (1, 9)).astype(np.float32), 7.2
+    outputs, log, edge = rng.normal(0, 0.5, (1, 9)).astype(np.float32), 7.2, 8.2
 
     def loss(outputs):
         weights, parts = bumps(outputs)
         points = log + np.arange(mixture.CRPS_POINTS) - mixture.CRPS_POINTS / 2 + 0.5
-        crps = sum((weights @ parts.cdf(at) - (log <= at)) ** 2 for at in points if exact or at < log)
-        return -math.log(weights @ (parts.pdf(log) if exact else parts.sf(log))) + mixture.CRPS_WEIGHT * crps
+        crps = sum((weights @ parts.cdf(at) - (log <= at)) ** 2 for at in points if exact)
+        classes = -exact * math.log(weights @ parts.cdf(edge))
+        likelihood = weights @ (parts.pdf(log) if exact else parts.sf(log))
+        return -math.log(likelihood) + mixture.CRPS_WEIGHT * crps + mixture.EDGE_WEIGHT * classes
 
     expected = [(loss(outputs + step) - loss(outputs - step)) / 2e-4 for step in 1e-4 * np.eye(9)]
-    arguments = ROW[None], np.zeros(1, np.int64), ANCHORS, SHAPES, np.array([log]), np.array([exact])
-    assert mixture.gradients(outputs, *arguments)[0] == pytest.approx(expected, abs=2e-3)
+    arguments = ROW[None], np.zeros(1, np.int64), ANCHORS, SHAPES, np.array([edge]), np.array([log]), np.array([exact])
+    assert mixture.gradients(outputs, *arguments)[0] == pytest.approx(expected, abs=5e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Speed and memory, which tests leave alone. Run them with `make bench`."""

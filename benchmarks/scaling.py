@@ -1,0 +1,97 @@
+"""Whether the cost of an event, and the size of the state, stay level as history and the queue grow."""
+
+from __future__ import annotations
+
+import gc
+import heapq
+import random
+import resource
+import sys
+import time
+from collections.abc import Iterator
+from itertools import count, islice
+
+import orjson
+from msgspec.structs import replace
+
+from erelong import Engine, Event, Job
+
+JOBS = 30_000
+WAITING = 100_000
+_START, _GAP = 1_700_000_000, 30
+
+
+def _request(rng: random.Random, number: int, submit: int) -> Job:
+    """Users come and go, and so do their job names, so that no table can get by on a fixed set of keys."""
+    user = number // 200 + rng.randrange(100)
+    return Job(
+        job_id=str(number),
+        cluster="bench",
+        user=f"user{user}",
+        name="".join(chr(97 + int(digit)) for digit in str(user * 7 + rng.randrange(5))) + f"_{number}",
+        partition=rng.choice(("short", "long", "gpu")),
+        submit_time=submit,
+        cpus=2 ** rng.randrange(4),
+        time_limit_seconds=3600 * rng.choice((2, 8)),
+    )
+
+
+def _events(first: int, since: int) -> Iterator[Event]:
+    """An endless stream of jobs that each wait, run and report their memory."""
+    rng = random.Random(first)
+    later: list[tuple[float, int, Event]] = []
+    for k in count():
+        now = since + _GAP * k
+        while later and later[0][0] < now:
+            yield heapq.heappop(later)[2]
+        job = _request(rng, first + k, now)
+        yield Event(cluster="bench", time=now, kind="submitted", job=job)
+        start, runtime = now + int(rng.expovariate(1 / 600)), 1 + int(rng.expovariate(1 / 1500))
+        job = replace(job, start_time=start)
+        heapq.heappush(later, (start, 2 * k, Event(cluster="bench", time=start, kind="started", job=job)))
+        job = replace(job, state="completed", memory_used_bytes=rng.randrange(1, 2**32))
+        end = start + runtime
+        heapq.heappush(later, (end, 2 * k + 1, Event(cluster="bench", time=end, kind="ended", job=job)))
+
+
+def _cost(engine: Engine, events: list[Event]) -> float:
+    """Microseconds for each event."""
+    began = time.perf_counter()
+    for event in events:
+        engine.apply(event)
+    return (time.perf_counter() - began) / len(events) * 1e6
+
+
+def _peak_mib() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def growth() -> None:
+    print(f"Ten times {JOBS:,} generated jobs, with ever-new users and names")
+    engine, events = Engine("bench"), _events(0, _START)
+    for stretch in range(1, 11):
+        cost = _cost(engine, list(islice(events, 3 * JOBS)))
+        state = len(orjson.dumps(engine.snapshot())) / 2**20
+        print(f"  {stretch * JOBS:>7,} jobs: {cost:4.0f} µs an event, saved state {state:4.0f} MiB", flush=True)
+
+
+def queue() -> None:
+    print(f"With {WAITING:,} jobs waiting")
+    engine, rng = Engine("bench"), random.Random(0)
+    _cost(engine, list(islice(_events(0, _START), 3 * JOBS)))
+    usual = _cost(engine, list(islice(_events(JOBS + 100, int(engine.status().now)), JOBS)))
+    now = int(engine.status().now)
+    burst = [_request(rng, 10**6 + k, now + k // 100) for k in range(WAITING)]
+    filling = _cost(engine, [Event(cluster="bench", time=j.submit_time or 0, kind="submitted", job=j) for j in burst])
+    before = engine.status()
+    crowded = _cost(engine, list(islice(_events(2 * JOBS, int(before.now)), 3 * JOBS)))
+    forecasts = engine.status().forecasts - before.forecasts
+    print(f"  {usual:4.0f} µs an event before")
+    print(f"  {filling:4.0f} µs a submit while the queue fills")
+    print(f"  {crowded:4.0f} µs an event behind it, {forecasts - JOBS:,} updates included: {crowded / usual:.2f} times")
+    print(f"  peak memory {_peak_mib():,.0f} MiB")
+
+
+if __name__ == "__main__":
+    gc.set_threshold(100_000)  # as the command line does
+    {"growth": growth, "queue": queue}[sys.argv[1]]()
