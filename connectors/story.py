@@ -50,7 +50,9 @@ class Story(Struct, frozen=True, gc=False):
             return self.job
         request = self.request or self.job.request()
         if kind == "started":
-            return replace(request, state="running", eligible_time=self.job.eligible_time, start_time=time)
+            # A job may ask for several partitions. By now it is in one.
+            partition, eligible = self.job.partition or request.partition, self.job.eligible_time
+            return replace(request, state="running", partition=partition, eligible_time=eligible, start_time=time)
         if kind == "eligible":
             return replace(request, eligible_time=time)
         return replace(request, state="held") if kind == "held" or self.held else request

@@ -19,6 +19,8 @@ Column = NDArray[np.float64]
 
 LEVELS = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
 TITLES = {"erelong": "erelong", "limit": "user's limit", "last2": "last-2", "grtp": "GRTP", "river": "River"}
+FEW_JOBS = 500
+"""With fewer scored jobs than this, the figures are given but nothing is concluded."""
 _OTHERS = ("limit", *MEMBER_NAMES)
 _UNKNOWN = dict.fromkeys(_OTHERS, np.nan)
 _WIDTH = 3 + len(LEVELS) + len(_OTHERS)
@@ -168,6 +170,8 @@ class Scorecard:
             if sheets
             else "Too few jobs have finished to score anything."
         )
+        if 0 < (fewest := min(map(len, sheets.values()), default=0)) < FEW_JOBS:
+            caption += f" With as few as {fewest} jobs, the models have hardly begun to learn."
         table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left", pad_edge=False)
         table.add_column("target")
         table.add_column("predictor", no_wrap=True)

@@ -78,14 +78,14 @@ class Engine:
         request = replace(checked(job).request(), cluster=self.cluster, submit_time=now)
         entry = Entry(request.key, request, scopes_of(request), request, queued_at=now if queued else None)
         assessment = self._forecaster.assess(request, entry.scopes, float(now), queued=queued, keep=False)
-        return forecast_of(entry, assessment, now, revision=0, retrospective=False)
+        return forecast_of(entry, assessment, now, retrospective=False, aged=False)
 
     def lookup(self, job_id: str) -> JobView | None:
         """The latest attempt under an id, if it is open or closed lately, with its latest forecast."""
         found = self._ledger.latest(job_id)
         if not (isinstance(found, Entry) and found.assessment and found.forecast):
             return found if isinstance(found, JobView) else None
-        current = forecast_of(found, found.assessment, self._jobs.now, found.forecast.revision + 1, retrospective=False)
+        current = forecast_of(found, found.assessment, self._jobs.now, retrospective=False, aged=True)
         return JobView(found.job, found.forecast, replace(current, id=f"{self.cluster}/{found.key}/current"))
 
     def status(self) -> Status:

@@ -59,6 +59,8 @@ class Forecaster:
         confidence: Confidence = "uncertain" if features.item(_FAMILY_COUNT) else "cold"
         for opinion in opinions[RUNTIME].values():
             confidence = opinion.confidence or confidence
+        if confidence == "established" and not self._stacks[RUNTIME].is_trained:
+            confidence = "uncertain"
         return Assessment(case, estimates, confidence)
 
     def _ceiling(self, job: Job, target: Target) -> float:
@@ -117,7 +119,7 @@ class Forecaster:
         score = Score(actual=actual, forecast=issued, log_error=error, members=members, baselines=baselines)
         if not self.accuracy[target].add(score, now):
             return score
-        self._stacks[target].blender.hurry()
+        self._stacks[target].hurry()
         return replace(score, drift=True)
 
     def insights(self) -> Insights:

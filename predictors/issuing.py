@@ -24,19 +24,22 @@ def held_for(entry: Entry) -> float:
     return 0 if entry.queued_at is None or submitted is None else max(entry.queued_at - submitted, 0)
 
 
-def forecast_of(entry: Entry, assessment: Assessment, now: float, revision: int, retrospective: bool) -> Forecast:
-    """A job's forecast, given that it has come as far as it has by `now`."""
-    job, estimates = entry.request, assessment.estimates
-    ran = 0 if entry.started_at is None else max(now - entry.started_at, 0)
+def forecast_of(entry: Entry, assessment: Assessment, now: float, *, retrospective: bool, aged: bool) -> Forecast:
+    """A job's next forecast. If it is `aged`, it allows for the time that the job has spent by `now`.
+
+    One that will be scored is not: the baselines beside it know nothing of the job's age.
+    """
+    job, estimates, revision = entry.request, assessment.estimates, entry.issued
+    ran = max(now - entry.started_at, 0) if aged and entry.started_at is not None else 0
     runtime = estimates[RUNTIME].distribution.beyond(ran)
     runtimes = runtime.quantiles()
     waits = responses = remaining_wait = classes = None
     if entry.started_at is not None:
-        if job.submit_time is not None and revision:
+        if job.submit_time is not None and aged:
             waited = round(max(entry.started_at - job.submit_time, 0))
             waits, responses = Quantiles(*[waited] * 5), runtime.quantiles(waited)
     elif entry.queued_at is not None and WAIT in estimates:
-        held, queued = held_for(entry), max(now - entry.queued_at, 0)
+        held, queued = held_for(entry), max(now - entry.queued_at, 0) if aged else 0
         first = estimates[WAIT].distribution
         wait = first.beyond(queued)
         waits, responses = wait.quantiles(held), estimates[RESPONSE].distribution.quantiles(held)
@@ -60,7 +63,7 @@ def forecast_of(entry: Entry, assessment: Assessment, now: float, revision: int,
         memory_bytes=estimates[MEMORY].distribution.quantiles() if MEMORY in estimates else None,
         cpu_efficiency=estimates[EFFICIENCY].distribution.quantiles() if EFFICIENCY in estimates else None,
         remaining_wait_seconds=remaining_wait,
-        remaining_runtime_seconds=None if entry.started_at is None else runtime.quantiles(-ran),
+        remaining_runtime_seconds=runtime.quantiles(-ran) if aged and entry.started_at is not None else None,
         timeout_probability=round(1 - runtime.chance_below(NEAR_LIMIT * limit), 4) if limit else None,
         wait_class_probabilities=classes,
         confidence=assessment.confidence,

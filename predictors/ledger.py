@@ -25,7 +25,8 @@ class Entry:
     """An open job. `request` is kept as first seen, since schedulers overwrite it later.
 
     `queued_at` is since when it may start, and `changed_at` when it last entered the queue or was held.
-    `judged` is the forecast that it is scored on, and `forecast` the latest one.
+    `judged` is the forecast that it is scored on, and `forecast` the latest of the `issued` ones.
+    It is `superseded` once a later attempt has appeared.
     """
 
     key: str
@@ -38,6 +39,8 @@ class Entry:
     judged: Forecast | None = None
     forecast: Forecast | None = None
     scores: dict[str, Score] = field(default_factory=dict)
+    issued: int = 0
+    superseded: bool = False
     changed_at: float = 0
     due: float = 0
 
@@ -62,6 +65,8 @@ _SAVED: dict[str, object] = {
     "judged": Forecast | None,
     "forecast": Forecast | None,
     "scores": dict[str, Score],
+    "issued": int,
+    "superseded": bool,
     "changed_at": int | float,
     "due": int | float,
 }
@@ -74,6 +79,7 @@ class Ledger:
         self._open: OrderedDict[str, Entry] = OrderedDict()
         self._latest: dict[str, Entry] = {}
         self._closed: OrderedDict[str, None] = OrderedDict()
+        self._given_up: OrderedDict[str, int] = OrderedDict()
         self._views: OrderedDict[str, JobView] = OrderedDict()
         self._alarms: list[tuple[float, str]] = []
 
@@ -91,9 +97,12 @@ class Ledger:
         if entry := self._open.get(job.key):
             return entry
         entry = self._latest.get(job.job_id)
-        if entry and job.key not in self._closed and None in (job.submit_time, entry.request.submit_time):
+        if entry is None or job.key in self._closed:
+            return None
+        if job.submit_time is None:
             return entry
-        return None
+        started = entry.started_at
+        return entry if entry.request.submit_time is None and (started is None or job.submit_time < started) else None
 
     def latest(self, job_id: str) -> Entry | JobView | None:
         return self._latest.get(job_id) or self._views.get(job_id)
@@ -102,7 +111,10 @@ class Ledger:
         return job.key in self._closed
 
     def open(self, entry: Entry) -> None:
-        self._open[entry.key] = self._latest[entry.request.job_id] = entry
+        job_id = entry.request.job_id
+        self._open[entry.key] = self._latest[job_id] = entry
+        self._closed.pop(f"{job_id}/", None)
+        entry.issued = self._given_up.pop(entry.key, 0)
 
     def close(self, entry: Entry, *, ended: bool) -> None:
         """Take a job off the books. One that is given up on, and has not `ended`, may still report its end."""
@@ -110,7 +122,12 @@ class Ledger:
         self._open.pop(entry.key, None)
         if self._latest.get(job_id) is entry:
             del self._latest[job_id]
-        if ended:
+        if not ended:
+            # If it comes back, its forecasts must not take ids that were already used.
+            self._given_up[entry.key] = entry.issued
+            if len(self._given_up) > CLOSED_KEYS:
+                self._given_up.popitem(last=False)
+        else:
             for key in (entry.key, entry.job.key, f"{job_id}/"):
                 self._closed[key] = None
             while len(self._closed) > CLOSED_KEYS:
@@ -141,6 +158,7 @@ class Ledger:
             "open": [entry.snapshot() for entry in self._open.values()],
             "latest": sorted(entry.key for entry in self._latest.values()),
             "closed": list(self._closed),
+            "given_up": dict(self._given_up),
             "views": msgspec.to_builtins(list(self._views.values())),
         }
 
@@ -148,5 +166,6 @@ class Ledger:
         self._open = OrderedDict((entry.key, entry) for entry in map(Entry.restore, data["open"]))
         self._latest = {self._open[key].request.job_id: self._open[key] for key in data["latest"]}
         self._closed = OrderedDict.fromkeys(data["closed"])
+        self._given_up = OrderedDict(data["given_up"])
         self._views = OrderedDict((view.job.job_id, view) for view in msgspec.convert(data["views"], list[JobView]))
         self._reset_alarms()

@@ -26,6 +26,10 @@ MOST_EFFICIENCY = 100
 Output = list[Forecast | Outcome]
 
 
+def _is_held(job: Job, now: float) -> bool:
+    return job.state == "held" or (job.eligible_time or 0) > now
+
+
 class Lifecycle:
     """Events may come late, twice or without their submit. A job only ever moves forward."""
 
@@ -49,7 +53,7 @@ class Lifecycle:
             elif self.now > self._expiry(entry):
                 self._expire(entry)
             else:
-                output += self._issue(entry, event.retrospective)
+                output += self._issue(entry, event.retrospective, aged=True)
                 self._set_alarm(entry)
         return output
 
@@ -68,8 +72,9 @@ class Lifecycle:
             return self._end(entry, job, event)
         if event.kind == "started":
             self._start(entry, event.time if job.start_time is None else job.start_time)
+            self._occupy(entry, job.partition)
             output = [] if entry.forecast else self._assess(entry, event.retrospective)
-        elif event.kind == "held" or (event.kind == "submitted" and job.state == "held"):
+        elif event.kind == "held" or (event.kind == "submitted" and _is_held(job, event.time)):
             output = self._hold(entry, job, event)
         else:
             output = self._enqueue(entry, job, event)
@@ -79,6 +84,11 @@ class Lifecycle:
     def _admit(self, job: Job, event: Event) -> Entry:
         request = job.request()
         entry = Entry(job.key, request, scopes_of(request), request)
+        earlier = self._ledger.latest(job.job_id)
+        if isinstance(earlier, Entry) and (earlier.request.submit_time or 0) < (job.submit_time or 0):
+            # It was requeued. Its end may still come within this second, but some logs never tell of it.
+            earlier.superseded = True
+            self._ledger.wake_at(earlier, self.now)
         if event.kind != "ended":
             if len(self._ledger) >= MOST_OPEN_JOBS:
                 self._expire(self._ledger.oldest())
@@ -119,29 +129,36 @@ class Lifecycle:
         elif entry.queued_at is not None:
             forecaster.begin(entry.assessment, WAIT, entry.queued_at, now)
             forecaster.begin(entry.assessment, RESPONSE, entry.queued_at, now)
-            self._place(entry, entry.queued_at)
-        output = self._issue(entry, retrospective)
+            self._place(entry, entry.scopes, entry.queued_at)
+        output = self._issue(entry, retrospective, aged=False)
         entry.judged = entry.forecast
         return output
 
-    def _issue(self, entry: Entry, retrospective: bool) -> Output:
+    def _issue(self, entry: Entry, retrospective: bool, *, aged: bool) -> Output:
         if entry.assessment is None:
             return []
-        revision = entry.forecast.revision + 1 if entry.forecast else 0
-        entry.forecast = forecast_of(entry, entry.assessment, self.now, revision, retrospective)
+        entry.forecast = forecast_of(entry, entry.assessment, self.now, retrospective=retrospective, aged=aged)
+        entry.issued += 1
         self._counts["forecasts"] += 1
         return [entry.forecast]
 
-    def _place(self, entry: Entry, since: float) -> None:
+    def _place(self, entry: Entry, scopes: dict[str, str], since: float) -> None:
         assessment = entry.assessment
         expected = assessment.estimates[RUNTIME].distribution.at(MEDIAN) if assessment else DEFAULT_RUNTIME
-        place = place_of(entry.request, entry.scopes, expected, float(since), running=entry.started_at is not None)
+        place = place_of(entry.request, scopes, expected, float(since), running=entry.started_at is not None)
         self._queue.enter(entry.key, place, float(self.now))
+
+    def _occupy(self, entry: Entry, partition: str | None) -> None:
+        """Count a job among the running ones. It may have asked for several partitions, and runs in one."""
+        scopes = entry.scopes
+        if partition and partition != entry.request.partition:
+            entry.job = replace(entry.job, partition=partition)
+            scopes = scopes_of(entry.job)
+        self._place(entry, scopes, entry.started_at or 0)
 
     def _start(self, entry: Entry, time: float) -> None:
         entry.started_at = time
         entry.job = replace(entry.job, state="running", start_time=time, reason=None)
-        self._place(entry, time)
         if entry.assessment:
             self._forecaster.begin(entry.assessment, RUNTIME, time, float(self.now))
         if entry.queued_at is not None and time >= entry.queued_at:
@@ -156,9 +173,13 @@ class Lifecycle:
         if entry.started_at is None:
             if runtime is None and job.state == "cancelled":
                 self._bound_wait(entry, end)
-        elif runtime is None and end >= entry.started_at:
+        elif runtime is None and end >= entry.started_at and job.state != "requeued":
             runtime = end - entry.started_at
-        if runtime is not None:
+        if job.state == "requeued":
+            # It was cut short by something other than itself, so it would have run at least this long.
+            if runtime is not None and entry.assessment:
+                self._forecaster.censor(entry.assessment, RUNTIME, runtime, float(self.now))
+        elif runtime is not None:
             self._settle(entry, RUNTIME, runtime)
             if entry.started_at is not None and entry.queued_at is not None and end >= entry.queued_at:
                 self._settle(entry, RESPONSE, end - entry.queued_at, held_for(entry))
@@ -214,6 +235,8 @@ class Lifecycle:
         self._counts["expired"] += 1
 
     def _expiry(self, entry: Entry) -> float:
+        if entry.superseded:
+            return 0
         if entry.started_at is None:
             return entry.changed_at + LONGEST_WAIT
         limit = entry.request.time_limit_seconds
@@ -224,7 +247,7 @@ class Lifecycle:
         due = self._expiry(entry)
         since, target = (entry.queued_at, WAIT) if entry.started_at is None else (entry.started_at, RUNTIME)
         if since is not None and entry.assessment and entry.forecast:
-            spent = entry.forecast.issued_at - since
+            spent = 0 if entry.forecast.id == (entry.judged and entry.judged.id) else entry.forecast.issued_at - since
             waited = since - entry.changed_at > UPDATE_GAP
             if target is RUNTIME and waited and entry.forecast.remaining_runtime_seconds is None:
                 due = min(due, since + UPDATE_GAP)

@@ -50,6 +50,8 @@ def backtest(
 
     with ExitStack() as stack:
         # A path that can't be written must not cost a whole replay, nor a bad log an earlier run's output.
+        for path in filter(None, (forecasts, report)):
+            path.touch()
         out = stack.enter_context(forecasts.open("wb", buffering=2**20)) if forecasts else None
         page = stack.enter_context(report.open("w", encoding="utf-8", errors="replace")) if report else None
 

@@ -92,6 +92,14 @@ def read_options(
     return options
 
 
+def check_sources(sources: list[Path] | None) -> None:
+    """A missing log is waited for, which would hide that `sacct` is taken as a file's name."""
+    if Path("sacct") in (sources or ()) and not Path("sacct").exists():
+        raise typer.BadParameter(
+            "erelong does not run sacct itself. Append `sacct -P` output to a file, and name that."
+        )
+
+
 def engine_settings(members: str | None) -> Settings:
     """The engine's settings for `--members`."""
     if members is None:

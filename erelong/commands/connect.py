@@ -25,6 +25,7 @@ def connect(
     fields: common.Fields = None,
 ) -> None:
     """Follow scheduler logs and publish their events to Kafka."""
+    common.check_sources(sources)
     options = common.read_options(cluster, format, timezone, year, fields)
     capacities = common.capacities(capacity)
     topics = common.kafka_topics(brokers, topic_prefix)

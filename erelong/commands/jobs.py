@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from connectors.errors import InputError
 from erelong.commands import common
 from predictors.records import encode
 
@@ -21,5 +22,11 @@ def jobs(
 
     options = common.read_options(cluster, format, timezone, year, fields)
     with common.RejectReporter() as on_reject:
-        for job in read_jobs(files, options, on_reject):
-            sys.stdout.buffer.write(encode(job) + b"\n")
+        found = read_jobs(files, options, on_reject)
+    if not found:
+        message = f"there are no jobs in {', '.join(map(str, files))}"
+        if on_reject.count:
+            raise InputError(message)
+        common.say(f"warning: {message}", style="yellow")
+    for job in found:
+        sys.stdout.buffer.write(encode(job) + b"\n")

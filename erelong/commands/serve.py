@@ -33,6 +33,7 @@ def serve(
     fields: common.Fields = None,
 ) -> None:
     """Follow scheduler logs and serve forecasts, in one process with no broker."""
+    common.check_sources(sources)
     options = common.read_options(cluster, format, timezone, year, fields)
     capacities = common.capacities(capacity)
     config = Config(

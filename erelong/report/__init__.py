@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from erelong.report import plots, verdict, words
 from erelong.report.charts import Chart
-from erelong.scorecard import LEVELS, TITLES, Figures, Scorecard, Sheet
+from erelong.scorecard import FEW_JOBS, LEVELS, TITLES, Figures, Scorecard, Sheet
 from predictors.records import Insights
 
 MOST_PARTITIONS, MOST_FEATURES = 12, 10
@@ -54,7 +54,7 @@ def render(run: Run) -> str:
         loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(count=words.count, percent=words.percent, amount=words.amount, day=words.day)
-    environment.globals.update(words=words, titles=TITLES, bands=plots.BANDS, few=verdict.FEW_JOBS)
+    environment.globals.update(words=words, titles=TITLES, bands=plots.BANDS, few=FEW_JOBS)
     sections = {name: _section(run, sheet) for name, sheet in run.scorecard.sheets().items()}
     return environment.get_template("page.html").render(
         run=run,

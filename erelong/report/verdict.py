@@ -9,10 +9,8 @@ from typing import Literal
 import numpy as np
 
 from erelong.report.words import amount, count, listed, percent
-from erelong.scorecard import LEVELS, TITLES, Sheet
+from erelong.scorecard import FEW_JOBS, LEVELS, TITLES, Sheet
 
-FEW_JOBS = 500
-"""With fewer scored jobs than this, the figures are given but nothing is concluded."""
 MARGIN = 0.03
 """Errors within this share of each other count as level, and so does coverage within this much of its promise."""
 STEADY = 8

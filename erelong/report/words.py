@@ -35,7 +35,8 @@ _SCOPES = {
     "family": "the job's family",
     "family_cpus": "the family at this CPU count",
     "exact": "the family with this very request",
-    "twin": "sibling tasks and exact reruns",
+    "twin": "exact reruns",
+    "array": "sibling array tasks",
 }
 _PAST = {
     "last": "latest {}",
@@ -112,7 +113,7 @@ _REQUEST = {
     "hour_sine": "time of day (sine)",
     "hour_cosine": "time of day (cosine)",
 }
-_HISTORIES = {target.short for target in (RUNTIME, WAIT, RESPONSE, MEMORY, EFFICIENCY)}
+_HISTORIES = {target.short for target in (RUNTIME, WAIT, RESPONSE, MEMORY, EFFICIENCY)} | {"prompt_wait"}
 
 
 def count(number: int, noun: str = "") -> str:
@@ -170,7 +171,7 @@ def feature(name: str) -> tuple[str, str]:
     if group == "best_member":
         return "opinion of the best member lately", "the members"
     if group in _HISTORIES and statistic:
-        return _PAST.get(statistic, "{} " + _said({}, statistic)).format(group), _said(_SCOPES, scope)
+        return _PAST.get(statistic, "{} " + _said({}, statistic)).format(_said({}, group)), _said(_SCOPES, scope)
     return _said({}, name), "worked out by erelong"
 
 

@@ -17,24 +17,27 @@ import numpy as np
 from predictors.features.attributes import Attributes
 from predictors.features.history import BRIEF, STATISTICS, History
 from predictors.features.queue import Place, Queue, keys_of
-from predictors.features.scopes import CLUSTER, partition_key
+from predictors.features.scopes import CLUSTER, FAMILY, partition_key
 from predictors.plain import Floats, Plain
 from predictors.records import Job
 from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
 
+# Short waits by themselves show how long the scheduler takes to get round to a job that has room.
+_PROMPT, _PROMPT_BELOW = Target("prompt_wait_seconds", "prompt_wait", 10), 600
 _WAITS = ("last", "second", "median", "fast", "slow", "spread", "low", "high", "age", "newest", "newest_age")
 _MEMORY = (*BRIEF, "second", "low", "high", "newest", "scaled")
 HISTORIES: dict[Target, dict[str, tuple[str, ...]]] = {
     RUNTIME: {
         **dict.fromkeys(("user", "user_limit", "family_cpus", "exact"), STATISTICS),
-        **dict.fromkeys(("twin", "family", "anyone"), BRIEF),
+        **dict.fromkeys(("twin", "array", "family", "anyone"), BRIEF),
         **dict.fromkeys(("account", "cluster"), ("fast", "slow", "scaled_mean", "failed")),
     },
     WAIT: dict.fromkeys(("cluster", "queue", "size_class", "user", "exact"), _WAITS),
+    _PROMPT: dict.fromkeys(("cluster", "queue"), ("last", "median", "fast", "slow")),
     RESPONSE: dict.fromkeys(("user", "exact"), ("last", "median", "slow", "newest")),
     MEMORY: {
         **dict.fromkeys(("user", "family", "family_cpus", "exact"), _MEMORY),
-        **dict.fromkeys(("twin", "anyone", "cluster"), ("last", "median", "scaled_mean")),
+        **dict.fromkeys(("twin", "array", "anyone", "cluster"), ("last", "median", "scaled_mean")),
     },
     EFFICIENCY: dict.fromkeys(("user", "family_cpus", "exact", "cluster"), BRIEF[:-1]),
 }
@@ -82,8 +85,8 @@ class Features:
 
     @property
     def families(self) -> int:
-        """How many groups of similar jobs have a runtime history."""
-        return len(self._histories[RUNTIME].table)
+        """How many families have a runtime history."""
+        return sum(key.startswith(FAMILY) for key in self._histories[RUNTIME].table)
 
     def describe(self, job: Job, scopes: dict[str, str], now: float) -> Floats:
         """A job's features, in the order of `NAMES`. It changes nothing."""
@@ -98,10 +101,7 @@ class Features:
         return out.astype(np.float32)
 
     def set_capacity(self, partition: str | None, cpus: float | None) -> None:
-        """The whole cluster's capacity also holds for jobs that name no partition."""
-        self.queue.set_capacity(partition_key(partition), cpus)
-        if not partition:
-            self.queue.set_capacity(CLUSTER, cpus)
+        self.queue.set_capacity(partition_key(partition) if partition else CLUSTER, cpus)
 
     def submit(self, job: Job, scopes: dict[str, str], now: float) -> None:
         self.attributes.admit(job.attributes, now)
@@ -110,6 +110,8 @@ class Features:
     def learn(self, job: Job, scopes: dict[str, str], target: Target, actual: float, now: float, failed: bool) -> None:
         submitted = now if job.submit_time is None else float(job.submit_time)
         self._histories[target].learn(scopes, now, _requested(job, target), float(actual), submitted, failed)
+        if target is WAIT and actual < _PROMPT_BELOW:
+            self._histories[_PROMPT].learn(scopes, now, 0.0, float(actual), submitted, failed)
         if target is RUNTIME and job.attributes:
             self.attributes.learn(job.attributes, RUNTIME.log(actual))
 

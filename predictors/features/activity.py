@@ -15,9 +15,9 @@ BURST_GAP = 120
 """Submissions at most this many seconds apart are one burst."""
 
 _TIME, _SUBMIT_TIME, _GAP, _BURST, _SUBMITS, _STARTS, _DAILY_STARTS, _USAGE = range(8)
-_PEAK_CPUS, _PEAK_JOBS, _RECENT_PEAK = range(8, 11)
+_PEAK_CPUS, _PEAK_JOBS, _RECENT_PEAK, _CPUS, _JOBS = range(8, 13)
 _HOUR, _DAY = 3600.0, 86400.0
-_USAGE_MEMORY, _PEAK_MEMORY = 5 * _DAY, 120 * _DAY
+_USAGE_MEMORY, _PEAK_MEMORY, _RECENT_MEMORY = 5 * _DAY, 120 * _DAY, 4 * _DAY
 _WIDTH = len(STATISTICS)
 
 
@@ -25,7 +25,7 @@ class Activity:
     """Decaying counts for each scope. Unlike the queue's totals, they outlive the scope's open jobs."""
 
     def __init__(self) -> None:
-        self.table = Table(_RECENT_PEAK + 1, CAPACITY)
+        self.table = Table(_JOBS + 1, CAPACITY)
 
     def submitted(self, keys: Sequence[str], now: float) -> None:
         rows = self.table.claim(keys)
@@ -36,9 +36,9 @@ class Activity:
         rows = self.table.claim(keys)
         _started(self.table.cells, rows, now, running)
 
-    def ended(self, keys: Sequence[str], now: float, cpu_seconds: float) -> None:
+    def ended(self, keys: Sequence[str], now: float, cpus: float, seconds: float) -> None:
         rows = self.table.claim(keys)
-        _ended(self.table.cells, rows, now, cpu_seconds)
+        _ended(self.table.cells, rows, now, cpus, seconds)
 
     def describe(self, keys: Sequence[str], now: float, out: Floats, peaks: Floats) -> None:
         """Write each scope's statistics to a row of `out`, and its three peaks to a row of `peaks`."""
@@ -55,9 +55,10 @@ def _decay(row: Floats, now: float) -> None:
         row[_DAILY_STARTS] *= math.exp(-elapsed / _DAY)
         row[_USAGE] *= math.exp(-elapsed / _USAGE_MEMORY)
         peak = math.exp(-elapsed / _PEAK_MEMORY)
-        row[_PEAK_CPUS] *= peak
-        row[_PEAK_JOBS] *= peak
-        row[_RECENT_PEAK] *= math.exp(-elapsed / (4 * _DAY))
+        # Only a level that lasted counts. Within one second, a job may start before the one that it replaces ends.
+        row[_PEAK_CPUS] = max(row[_PEAK_CPUS] * peak, row[_CPUS])
+        row[_PEAK_JOBS] = max(row[_PEAK_JOBS] * peak, row[_JOBS])
+        row[_RECENT_PEAK] = max(row[_RECENT_PEAK] * math.exp(-elapsed / _RECENT_MEMORY), row[_CPUS])
         row[_TIME] = now
 
 
@@ -79,16 +80,16 @@ def _started(cells: Floats, rows: Indices, now: float, running: Floats) -> None:
         _decay(row, now)
         row[_STARTS] += 1
         row[_DAILY_STARTS] += 1
-        row[_PEAK_CPUS] = max(row[_PEAK_CPUS], running[scope, 0])
-        row[_PEAK_JOBS] = max(row[_PEAK_JOBS], running[scope, 1])
-        row[_RECENT_PEAK] = max(row[_RECENT_PEAK], running[scope, 0])
+        row[_CPUS], row[_JOBS] = running[scope, 0], running[scope, 1]
 
 
 @kernel
-def _ended(cells: Floats, rows: Indices, now: float, cpu_seconds: float) -> None:
+def _ended(cells: Floats, rows: Indices, now: float, cpus: float, seconds: float) -> None:
     for index in rows:
         _decay(cells[index], now)
-        cells[index, _USAGE] += cpu_seconds
+        cells[index, _USAGE] += cpus * seconds
+        cells[index, _CPUS] -= cpus
+        cells[index, _JOBS] -= 1
 
 
 @kernel

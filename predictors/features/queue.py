@@ -39,7 +39,7 @@ MOST_CAPACITIES = 1000
 keys_of = itemgetter(*SCOPES)
 
 _CLUSTER, _PARTITION, _USER = range(3)
-_TOTALS = 9
+_WAITING_WORK, _RUNNING_CPUS, _TOTALS = 2, 4, 9
 _START_RATE, _DAILY_STARTS = (len(STATISTICS) + activity.STATISTICS.index(n) for n in ("start_rate", "daily_starts"))
 
 
@@ -131,7 +131,7 @@ class Queue:
         if not roster:
             del rosters[place.keys[_PARTITION]]
         if place.running:
-            self._activity.ended(place.keys, now, float(place.cpus * max(now - place.since, 0)))
+            self._activity.ended(place.keys, now, float(place.cpus), max(now - place.since, 0.0))
 
     def _add(self, key: str, place: Place) -> None:
         self._places[key] = place
@@ -155,10 +155,10 @@ class Queue:
         peaks = np.empty((len(SCOPES), 3))
         self._activity.describe(place.keys, now, scopes[:, len(STATISTICS) :], peaks)
         if self._capacities:
-            peaks[:2, 0] = [self._capacities.get(place.keys[k], peaks[k, 0]) for k in (_CLUSTER, _PARTITION)]
+            self._state_capacities(place, totals, peaks)
         _describe(np.array(totals, float), peaks, float(place.cpus), scopes)
         partition = place.keys[_PARTITION]
-        sizes = [(peaks.item(k, 0), float(totals[k * _TOTALS + 2])) for k in (_PARTITION, _USER)]
+        sizes = [(peaks.item(k, 0), float(totals[k * _TOTALS + _WAITING_WORK])) for k in (_PARTITION, _USER)]
         projection.project(
             self._rosters[True].get(partition, _NO_ROSTER).cells,
             self._rosters[False].get(partition, _NO_ROSTER).cells,
@@ -166,6 +166,14 @@ class Queue:
             sizes[0] + sizes[1],
             out[-len(projection.NAMES) :],
         )
+
+    def _state_capacities(self, place: Place, totals: list[float], peaks: Floats) -> None:
+        """Put stated capacities in place of peaks. A partition with none has what the others leave of the cluster's."""
+        if (cluster := self._capacities.get(place.keys[_CLUSTER])) is not None:
+            elsewhere = totals[_CLUSTER * _TOTALS + _RUNNING_CPUS] - totals[_PARTITION * _TOTALS + _RUNNING_CPUS]
+            peaks[_CLUSTER, ::2], peaks[_PARTITION, ::2] = cluster, max(cluster - elsewhere, 0)
+        if (partition := self._capacities.get(place.keys[_PARTITION])) is not None:
+            peaks[_PARTITION, ::2] = partition
 
     def snapshot(self) -> Plain:
         return {

@@ -8,7 +8,7 @@ import zlib
 from predictors.families import SEPARATOR, family_of, text_of
 from predictors.records import Job
 
-CLUSTER = "c"
+CLUSTER, FAMILY = "c", "f"
 
 
 def partition_key(partition: str | None) -> str:
@@ -23,6 +23,7 @@ def scopes_of(job: Job) -> dict[str, str]:
     queue = f"{partition}{SEPARATOR}{text_of(job.qos)}"
     shape = f"{limit}/{cpus}/{text_of(job.gpus)}/{text_of(job.memory_requested_bytes)}/{queue}"
     size_class = f"{int(math.log2((job.cpus or 0) + 1))}/{int(math.log(1 + (job.time_limit_seconds or 0), 4))}"
+    twin = f"{shape}/{user}/{_particulars(job)}"
     return {
         "cluster": CLUSTER,
         "partition": partition_key(job.partition),
@@ -32,17 +33,16 @@ def scopes_of(job: Job) -> dict[str, str]:
         "anyone": f"n{limit}/{cpus}/{family[len(user) :]}",
         "user": f"u{user}",
         "user_limit": f"l{limit}/{user}",
-        "family": f"f{family}",
+        "family": FAMILY + family,
         "family_cpus": f"s{cpus}/{family}",
         "exact": f"e{shape}/{family}",
-        "twin": f"t{shape}/{user}/{_particulars(job)}",
+        "twin": f"t{twin}",
+        "array": f"r{twin}" if job.array_id is None else f"r{user}/{text_of(job.array_id)}",
     }
 
 
 def _particulars(job: Job) -> str:
-    """What sibling array tasks, or reruns under the very same name and attributes, have in common."""
-    if job.array_id is not None:
-        return f"array {text_of(job.array_id)}"
+    """What reruns under the very same name and attributes have in common."""
     if not job.attributes:
         return text_of(job.name)
     return f"{text_of(job.name)}/{zlib.crc32(repr(sorted(job.attributes.items())).encode())}"

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from predictors.distribution import Distribution
+from predictors.distribution import LEVELS, MEDIAN, Distribution
 from predictors.features import COLUMN, NAMES
 from predictors.kernel import kernel
 from predictors.plain import Floats, Indices, Plain
@@ -25,8 +25,10 @@ from predictors.stack.network import Network
 from predictors.stack.recipes import RECIPES
 from predictors.targets import Target
 
-FIRST_STEP = 16
+FIRST_STEP = 8
 """How many outcomes the network waits for."""
+TRUSTED_AFTER = 60
+"""Over this many of the network's steps, the median passes from the best member to the network."""
 AGES = (3000, 12_000, 80_000)
 """A young network has most to learn. The gap between its steps doubles at each of these counts, up to the recipe's."""
 SPAN = 24.0
@@ -36,6 +38,7 @@ _WAITING, _BURST = COLUMN["queue.user.waiting_jobs"], COLUMN["queue.user.burst"]
 _LAST_INPUTS = ("best_member", "trees", "centre", "floor")
 _BEST, _TREES, _CENTRE, _FLOOR = range(-len(_LAST_INPUTS), 0)
 _SILENT = dict.fromkeys(MEMBER_NAMES, math.nan)
+_PULLED = 1 - np.abs(2 * LEVELS - 1) ** 4  # the far tails stay where they are
 _UNDECIDED, _SKIPPED = -1, -2
 
 
@@ -62,6 +65,10 @@ class Stack:
         self._credit = self._step_by = 0.0
         self._happenings = self._next_step = 0
 
+    @property
+    def is_trained(self) -> bool:
+        return self._network.steps >= TRUSTED_AFTER
+
     def predict(
         self, features: Floats, members: dict[str, float], best: float, earlier: list[Floats], ceiling: float
     ) -> tuple[Distribution, Ticket]:
@@ -75,7 +82,12 @@ class Stack:
         if (blended := self.blender.predict(row)) is not None:
             _centre_on(row, blended)
         levels = self._conformal[bisect(CROWDS, crowd)].levels
-        logs = self._network.quantiles(row, levels, self._lowest, min(ceiling, self._lowest + SPAN))
+        highest = min(ceiling, self._lowest + SPAN)
+        logs = self._network.quantiles(row, levels, self._lowest, highest)
+        if members and not self.is_trained:
+            pull = (1 - self._network.steps / TRUSTED_AFTER) * (target.log(best) - logs[MEDIAN])
+            logs = np.clip(logs + pull * _PULLED, self._lowest, highest)
+            logs.sort()
         return Distribution(target, logs, ceiling), Ticket(row, crowd)
 
     def begin(self, ticket: Ticket, time: float, now: float) -> None:
@@ -102,6 +114,10 @@ class Stack:
         if exact:
             self._conformal[bisect(CROWDS, ticket.crowd)].learn(issued.logs, log)
         self._train(now)
+
+    def hurry(self) -> None:
+        """Note that the errors have drifted."""
+        self.blender.hurry(self._examples)
 
     def discard(self, ticket: Ticket) -> None:
         """Note that no outcome will come, if none has."""

@@ -14,9 +14,10 @@ log = logging.getLogger(__name__)
 
 WINDOW = 20_000
 SHORTEST_GAP, LONGEST_GAP = 300, 24_000
-"""Outcomes between refits: half of all so far, within these bounds. Drift halves that."""
+"""Outcomes between regular refits: half of all so far, within these bounds."""
 LONGEST_DELAY = 1500
 
+_UNUSED, _SPENT = 0, -1
 _fitter = ThreadPoolExecutor(1, thread_name_prefix="refit")
 
 
@@ -30,33 +31,39 @@ class Blender:
         self.trees = Trees.none()
         self.refits = 0
         self._width = width
-        self._cut_at = self._due_at = 0
-        self._drifted = False
+        self._regular_at, self._extra_at, self._due_at = SHORTEST_GAP, _UNUSED, 0
         self._next: Future[Trees | None] | None = None
 
     def predict(self, row: Row) -> float | None:
         roots, splits, leaves, _ = self.trees
         return trees.predict(roots, splits, leaves, row) if len(roots) else None
 
-    def hurry(self) -> None:
-        """Bring the next refit forward."""
-        self._drifted = True
+    def hurry(self, examples: Examples) -> None:
+        """Add a refit as soon as there are some outcomes from after a change: one between two regular refits."""
+        if self._extra_at == _UNUSED:
+            self._extra_at = examples.settled + SHORTEST_GAP // 2
 
     def advance(self, examples: Examples) -> None:
         """Call after each outcome."""
         count = examples.settled
-        gap = min(max(self._cut_at // 2, SHORTEST_GAP), LONGEST_GAP)
         if self._next:
             if count >= self._due_at:
                 if fitted := self._next.result():
                     self.trees = fitted
                     self.refits += 1
                 self._next = None
-        elif count - self._cut_at >= (gap // 2 if self._drifted else gap):
-            rows, logs = examples.finished(WINDOW)
-            self._cut_at, self._due_at, self._drifted = count, count + min(gap // 4, LONGEST_DELAY), False
-            if len(logs) >= SHORTEST_GAP // 3:
-                self._next = _fitter.submit(_fit, rows[:, : self._width], logs)
+        elif count >= self._regular_at:
+            self._regular_at, self._extra_at = count + min(max(count // 2, SHORTEST_GAP), LONGEST_GAP), _UNUSED
+            self._cut(examples)
+        elif count >= self._extra_at > 0:
+            self._extra_at = _SPENT
+            self._cut(examples)
+
+    def _cut(self, examples: Examples) -> None:
+        rows, logs = examples.finished(WINDOW)
+        self._due_at = examples.settled + min(examples.settled // 8, LONGEST_DELAY)
+        if len(logs) >= SHORTEST_GAP // 3:
+            self._next = _fitter.submit(_fit, rows[:, : self._width], logs)
 
     def snapshot(self) -> Plain:
         """This waits for a refit that is under way, and saves its result for when it is due."""
@@ -64,14 +71,12 @@ class Blender:
         return {
             "trees": [pack(array) for array in self.trees],
             "next": [pack(array) for array in fitted] if fitted else None,
-            "counts": [self.refits, self._cut_at, self._due_at],
-            "drifted": self._drifted,
+            "counts": [self.refits, self._regular_at, self._extra_at, self._due_at],
         }
 
     def restore(self, data: Plain) -> None:
         self.trees = Trees(*map(unpack, data["trees"]))
-        self.refits, self._cut_at, self._due_at = data["counts"]
-        self._drifted = data["drifted"]
+        self.refits, self._regular_at, self._extra_at, self._due_at = data["counts"]
         if data["next"]:
             self._next = Future()
             self._next.set_result(Trees(*map(unpack, data["next"])))

@@ -15,7 +15,7 @@ from predictors.plain import Floats, Indices
 from predictors.stack.examples import MISSING, STEPS, Row
 
 RESOLUTION = 0.0004
-EDGE_WEIGHT = 1.0
+EDGE_WEIGHT = 2.0
 CRPS_WEIGHT = 3.0
 CRPS_POINTS = 8
 

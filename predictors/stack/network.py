@@ -29,7 +29,7 @@ BATCH = 64
 LEARNING_RATE = 0.002
 WEIGHT_DECAY = 0.4
 DROPOUT = 0.1
-AVERAGING = 0.03
+AVERAGING = 0.02
 """Forecasts come from a running average of the weights, which moves this far at each step."""
 FRESH_SHARE = 0.15
 """The share of each batch that is drawn from the latest outcomes. The rest leans towards recent examples."""
@@ -73,7 +73,8 @@ class Network:
 
     def quantiles(self, row: Row, levels: Floats, lowest: float, highest: float) -> Floats:
         found = np.empty(len(levels))
-        _forward(row, self._moments, *self._average, self._outputs)
+        first, second, last = self._average
+        _forward(row, self._moments, first, second, last, self._outputs)
         mixture.quantiles(self._outputs, row, self._anchors, self._shapes, levels, lowest, highest, found)
         return found
 

@@ -161,7 +161,62 @@ def test_events_sent_again_without_sequences_change_nothing(undisturbed):
 def test_a_requeue_is_a_new_job_even_before_the_old_attempt_ends():
     first, second = finished(7, START, 10, 50, "requeued"), finished(7, START + 60, 5, 100, attempt=2)
     records = run(events_of([first, second]))
-    assert [(o.job.attempt, o.errors["runtime_seconds"].actual) for o in outcomes(records)] == [(1, 50), (2, 100)]
+    cut_short, whole = outcomes(records)
+    assert set(cut_short.errors) == {"wait_seconds"}
+    assert (whole.job.attempt, whole.errors["runtime_seconds"].actual) == (2, 100)
+
+
+def test_an_attempt_whose_end_is_hidden_goes_when_the_next_appears():
+    engine = Engine("c")
+    run(
+        [*events_of([finished(7, START, 0, 50)])[:2], event("ended", START + 99, finished(7, START + 60, 9, 30))],
+        engine,
+    )
+    assert engine.apply(event("tick", START + DAY)) == []
+    assert (engine.status().open_jobs["running"], engine.lookup("7").job.state) == (0, "completed")
+
+
+def test_the_next_attempt_of_a_job_whose_submit_was_never_seen_is_forecast():
+    engine = Engine("c")
+    engine.apply(event("started", START, job(7, submit=None)))
+    [forecast] = engine.apply(event("submitted", START + 60, job(7, START + 60, attempt=2)))
+    assert forecast.wait_seconds
+
+
+def test_an_id_may_be_used_again_by_a_producer_that_sends_no_submit_times():
+    bare = Job(job_id="1", cluster="c", state="completed")
+    life = list(enumerate(("submitted", "started", "ended")))
+    records = run([event(kind, START + 100 * n + k, bare) for n in range(2) for k, kind in life])
+    assert len(outcomes(records)) == 2
+
+
+def test_a_clock_that_ran_ahead_does_not_age_new_jobs():
+    [usual] = run([event("submitted", START, job(1))])
+    [skewed] = run([event("tick", START + 8 * 3600), event("submitted", START, job(1))])
+    assert skewed.wait_seconds == usual.wait_seconds
+
+
+def test_a_job_that_comes_back_after_expiry_gets_new_ids():
+    late = START + 200 * DAY
+    first, again = run([event("submitted", START, job(1, state="held")), event("eligible", late, job(1))])
+    assert (first.revision, again.revision, again.kind) == (0, 1, "update")
+
+
+def test_a_job_that_may_not_start_yet_is_held():
+    [forecast] = run([event("submitted", START, job(1, eligible_time=START + DAY))])
+    assert forecast.wait_seconds is None
+
+
+def test_a_job_runs_in_one_of_the_partitions_that_it_asked_for():
+    engine = Engine("c")
+    run([event("submitted", START, job(1, partition="a,b")), event("started", START, job(1, partition="b"))], engine)
+    assert engine.lookup("1").job.partition == "b"
+
+
+def test_until_the_network_has_learned_the_best_member_gives_the_median():
+    [*_, last] = forecasts(run(events_of([finished(k, START + 1000 * k, 3, 600) for k in range(6)])))
+    assert (last.runtime_seconds.p50, last.wait_seconds.p50, last.confidence) == (600, 3, "uncertain")
+    assert last.runtime_seconds.p90 > 1200
 
 
 def test_a_job_first_seen_finished_is_learned_from_but_not_scored():

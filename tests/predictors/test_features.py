@@ -62,7 +62,9 @@ class Cluster:
 
     def add(self, name, cpus, expected, since, running):
         one = job(name, cpus=cpus, time_limit_seconds=10**5, user=name)
-        self.features.queue.enter(name, place_of(one, scopes_of(one), expected, float(since), running=running), 0.0)
+        self.features.queue.enter(
+            name, place_of(one, scopes_of(one), expected, float(since), running=running), float(since)
+        )
 
     def read(self, name, now=0.0, floor=60, **fields):
         one = job("asked", **fields)
@@ -98,8 +100,17 @@ def test_capacity_is_learned_from_the_most_seen_running():
     cluster = Cluster(None)
     cluster.add("a", 60, 100, since=0, running=True)
     cluster.add("b", 40, 100, since=0, running=True)
-    cluster.features.queue.leave("a", 0.0)
-    assert cluster.read("queue.cluster.free_cpus", floor=1) == pytest.approx(60)
+    cluster.add("c", 50, 100, since=10, running=True)  # told before the end that made room for it
+    cluster.features.queue.leave("a", 10.0)
+    assert cluster.read("queue.cluster.free_cpus", now=20.0, floor=1) == pytest.approx(10, abs=0.01)
+
+
+def test_a_partition_with_no_stated_capacity_shares_the_clusters():
+    cluster = Cluster(100)
+    cluster.add("elsewhere", 30, 100, since=0, running=True)
+    assert cluster.read("queue.partition.free_cpus", floor=1, partition="gpu") == pytest.approx(70)
+    cluster.features.set_capacity("gpu", 8)
+    assert cluster.read("queue.partition.free_cpus", floor=1, partition="gpu") == pytest.approx(8)
 
 
 def test_the_projection_backfills_what_does_not_delay_the_head_of_the_queue():

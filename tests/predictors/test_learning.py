@@ -103,17 +103,17 @@ def test_a_memory_kill_is_a_lower_bound(rng):
 
 
 def test_jobs_cancelled_while_pending_bound_the_wait(rng):
-    def one(k):
-        submit = START + 5000 * k
-        return (
-            job(k, submit, state="cancelled", end_time=submit + 3000)
+    def usual_p99(cancelled_after):
+        jobs = [
+            job(k, submit, state="cancelled", end_time=submit + cancelled_after)
             if rng.random() < 0.3
             else finished(k, submit, 0, 9)
-        )
+            for k, submit in enumerate(range(START, START + 5000 * 600, 5000))
+        ]
+        return np.median([forecast.wait_seconds.p99 for forecast in forecasts(run(events_of(jobs)))[300:]])
 
-    issued = forecasts(run(events_of([one(k) for k in range(800)])))
-    over_ten_minutes = [sum(forecast.wait_class_probabilities[2:]) for forecast in issued[400:]]
-    assert np.mean(over_ten_minutes) == pytest.approx(0.3, abs=0.1)
+    assert usual_p99(cancelled_after=0) < 60
+    assert usual_p99(cancelled_after=3000) > 3000
 
 
 def test_the_ages_of_open_jobs_are_evidence():
