@@ -15,9 +15,10 @@ BURST_GAP = 120
 """Submissions at most this many seconds apart are one burst."""
 
 _TIME, _SUBMIT_TIME, _GAP, _BURST, _SUBMITS, _STARTS, _DAILY_STARTS, _USAGE = range(8)
-_PEAK_CPUS, _PEAK_JOBS, _RECENT_PEAK, _CPUS, _JOBS = range(8, 13)
+_PEAK_CPUS, _PEAK_JOBS, _RECENT_PEAK, _PEAK_TIME, _CPUS, _JOBS = range(8, 14)
 _HOUR, _DAY = 3600.0, 86400.0
-_USAGE_MEMORY, _PEAK_MEMORY, _RECENT_MEMORY = 5 * _DAY, 120 * _DAY, 4 * _DAY
+_USAGE_MEMORY, _PEAK_MEMORY, _RECENT_MEMORY = 5 * _DAY, 60 * _DAY, 4 * _DAY
+_PEAK_HOLD = 30 * _DAY  # a peak stays exact this long, or a job that just fits would seem not to
 _WIDTH = len(STATISTICS)
 
 
@@ -54,10 +55,11 @@ def _decay(row: Floats, now: float) -> None:
         row[_STARTS] *= hourly
         row[_DAILY_STARTS] *= math.exp(-elapsed / _DAY)
         row[_USAGE] *= math.exp(-elapsed / _USAGE_MEMORY)
-        peak = math.exp(-elapsed / _PEAK_MEMORY)
+        row[_PEAK_CPUS] *= math.exp(-min(max(now - row[_PEAK_TIME] - _PEAK_HOLD, 0.0), elapsed) / _PEAK_MEMORY)
         # Only a level that lasted counts. Within one second, a job may start before the one that it replaces ends.
-        row[_PEAK_CPUS] = max(row[_PEAK_CPUS] * peak, row[_CPUS])
-        row[_PEAK_JOBS] = max(row[_PEAK_JOBS] * peak, row[_JOBS])
+        if row[_CPUS] >= row[_PEAK_CPUS]:
+            row[_PEAK_CPUS], row[_PEAK_TIME] = row[_CPUS], now
+        row[_PEAK_JOBS] = max(row[_PEAK_JOBS] * math.exp(-elapsed / _PEAK_MEMORY), row[_JOBS])
         row[_RECENT_PEAK] = max(row[_RECENT_PEAK] * math.exp(-elapsed / _RECENT_MEMORY), row[_CPUS])
         row[_TIME] = now
 

@@ -92,8 +92,8 @@ class Stack:
 
     def begin(self, ticket: Ticket, time: float, now: float) -> None:
         """Note that the job's clock for this target started at `time`."""
-        # A thousand jobs in one burst teach little more than a hundred, and would crowd out months of others.
-        self._credit += (1 + ticket.crowd / 8) ** -0.5
+        # A thousand jobs in one burst teach little more than fifty, and would crowd out months of others.
+        self._credit += (1 + ticket.crowd / 8) ** -0.75
         ticket.example = _SKIPPED
         if self._credit >= 1:
             self._credit -= 1
@@ -130,8 +130,9 @@ class Stack:
     def _train(self, now: float) -> None:
         self._happenings += 1
         if self._happenings >= self._next_step or (now >= self._step_by and self._happenings % 2 == 0):
-            self._next_step = self._happenings + (self._recipe.pace >> (len(AGES) - bisect(AGES, self._happenings)))
-            self._step_by = now + self._recipe.patience
+            haste = 2 ** (len(AGES) - bisect(AGES, self._happenings))
+            self._next_step = self._happenings + self._recipe.pace // haste
+            self._step_by = now + self._recipe.patience / haste
             if self._examples.settled >= FIRST_STEP:
                 self._network.step(self._examples, now, float(self._target.floor))
 

@@ -20,6 +20,7 @@ CRPS_WEIGHT = 3.0
 CRPS_POINTS = 8
 
 _WIDTH, _REACH, _SHIFT, _LOG_WEIGHT = range(4)
+_WEIGHT, _CENTRE, _SHARPNESS = range(3)
 _f = np.float32
 
 
@@ -54,15 +55,15 @@ def _bumps(outputs: Floats, row: Row, anchors: Indices, shapes: Floats, bumps: F
             top = max(top, outputs[k] + shapes[k, _LOG_WEIGHT])
     for k in range(count):
         if row[anchors[k]] == MISSING:
-            bumps[0, k], bumps[1, k], bumps[2, k] = 0, 0, 1
+            bumps[_WEIGHT, k], bumps[_CENTRE, k], bumps[_SHARPNESS, k] = 0, 0, 1
         else:
             width = shapes[k, _WIDTH]
-            bumps[0, k] = math.exp(_f(max(outputs[k] + shapes[k, _LOG_WEIGHT] - top, -20.0)))
-            bumps[1, k] = row[anchors[k]] / STEPS + shapes[k, _SHIFT] + shapes[k, _REACH] * outputs[count + k]
-            bumps[2, k] = 1 / (narrowest(width) + width * math.exp(_f(min(outputs[2 * count + k], 4.0))))
-            total += bumps[0, k]
+            bumps[_WEIGHT, k] = math.exp(_f(max(outputs[k] + shapes[k, _LOG_WEIGHT] - top, -20.0)))
+            bumps[_CENTRE, k] = row[anchors[k]] / STEPS + shapes[k, _SHIFT] + shapes[k, _REACH] * outputs[count + k]
+            bumps[_SHARPNESS, k] = 1 / (narrowest(width) + width * math.exp(_f(min(outputs[2 * count + k], 4.0))))
+            total += bumps[_WEIGHT, k]
     for k in range(count):
-        bumps[0, k] /= total
+        bumps[_WEIGHT, k] /= total
 
 
 @kernel
@@ -84,7 +85,7 @@ def quantiles(
     while step > RESOLUTION:
         below[:] = 0
         for k in range(len(anchors)):
-            weight, centre, sharpness = bumps[0, k], bumps[1, k], bumps[2, k]
+            weight, centre, sharpness = bumps[_WEIGHT, k], bumps[_CENTRE, k], bumps[_SHARPNESS, k]
             if weight > 2e-5:
                 for j in range(len(guesses)):
                     below[j] += weight * _sigmoid((guesses[j] - centre) * sharpness)
@@ -115,41 +116,82 @@ def gradients(
     An outcome that is not `exact` is a lower bound, and counts by the
     likelihood of lying above it.
     """
-    count = len(anchors)
-    result, bumps = np.zeros(outputs.shape, _f), np.empty((3, count), _f)
-    weight, centre, sharpness = bumps[0], bumps[1], bumps[2]
-    z, below, share, move, stretch = np.empty((5, count), _f)
-    for example in range(len(outputs)):
-        _bumps(outputs[example], rows[slots[example]], anchors, shapes, bumps)
-        y, out, total = _f(logs[example]), result[example], _f(1e-36)
-        for k in range(count):
-            z[k] = min(max((y - centre[k]) * sharpness[k], _f(-30)), _f(30))
-            below[k], above = _sigmoid(z[k]), _sigmoid(-z[k])
-            share[k] = weight[k] * above * (below[k] * sharpness[k] if exact[example] else _f(1))
-            total += share[k]
-        for k in range(count):
-            share[k] /= total
-            pull = share[k] * (2 * below[k] - 1 if exact[example] else below[k])
-            out[k], move[k], stretch[k] = weight[k] - share[k], -pull, share[k] * exact[example] - pull * z[k]
-        for point in range((len(edges) + CRPS_POINTS) * exact[example]):
-            # After the edges come points a step apart around the outcome, at a phase that differs by example.
-            around = y + point - len(edges) - CRPS_POINTS / 2 + (example + 0.5) / len(outputs)
-            at, chance = _f(edges[point] if point < len(edges) else around), _f(0)
-            for k in range(count):
-                z[k] = (at - centre[k]) * sharpness[k]
-                below[k] = _sigmoid(z[k])
-                chance += weight[k] * below[k]
-            slope = EDGE_WEIGHT / (chance * (1 - chance) + 1e-3) if point < len(edges) else 2 * CRPS_WEIGHT
-            miss = _f(slope * (chance - (y < at)))
-            for k in range(count):
-                pull = miss * weight[k] * below[k] * (_f(1) - below[k])
-                out[k] += miss * weight[k] * (below[k] - chance)
-                move[k] -= pull
-                stretch[k] -= pull * z[k]
-        for k in range(count):
-            # The first bound keeps a sharp bump's steep slopes from swamping the rest.
-            out[count + k] = move[k] * min(sharpness[k] * shapes[k, _REACH], 1 / 0.15)
-            out[2 * count + k] = stretch[k] * (1 - narrowest(shapes[k, _WIDTH]) * sharpness[k])
-        for k in range(3 * count):
-            out[k] = out[k] / len(outputs) if abs(out[k]) > 1e-8 else 0  # tiny floats are slow floats
+    # Each array has the examples along its last axis, which is long enough for vector instructions.
+    size, count = len(outputs), len(anchors)
+    bumps, slopes = np.empty((3, count, size), _f), np.zeros((3, count, size), _f)
+    points, trust = np.empty(size, _f), np.empty(size, _f)
+    for example in range(size):
+        _bumps(outputs[example], rows[slots[example]], anchors, shapes, bumps[:, :, example])
+        points[example], trust[example] = logs[example], exact[example]
+    _likelihood(bumps, points, trust, slopes)
+    for edge in edges:
+        points[:] = edge
+        _threshold(bumps, points, logs, trust, True, slopes)
+    for point in range(CRPS_POINTS):
+        # Points a step apart around the outcome, at a phase that differs from example to example.
+        for example in range(size):
+            points[example] = logs[example] + point - CRPS_POINTS / 2 + (example + 0.5) / size
+        _threshold(bumps, points, logs, trust, False, slopes)
+    result = np.empty((size, 3 * count), _f)
+    for k in range(count):
+        for example in range(size):
+            sharpness = bumps[_SHARPNESS, k, example]
+            # The bound keeps a sharp bump's steep slopes from swamping the rest.
+            slopes[_CENTRE, k, example] *= min(sharpness * shapes[k, _REACH], 1 / 0.15)
+            slopes[_SHARPNESS, k, example] *= 1 - narrowest(shapes[k, _WIDTH]) * sharpness
+            for run in range(3):
+                slope = slopes[run, k, example]
+                result[example, run * count + k] = slope / size if abs(slope) > 1e-8 else 0  # tiny floats are slow
     return result
+
+
+@kernel
+def _locate(bumps: Floats, points: Floats, z: Floats, below: Floats) -> None:
+    """Where each example's point lies in each bump: in widths from its centre, and as the share below it."""
+    for k in range(len(z)):
+        centre, sharpness, own_z, own_below = bumps[_CENTRE, k], bumps[_SHARPNESS, k], z[k], below[k]
+        for e in range(len(points)):
+            own_z[e] = min(max((points[e] - centre[e]) * sharpness[e], _f(-30)), _f(30))
+            own_below[e] = _sigmoid(own_z[e])
+
+
+@kernel
+def _likelihood(bumps: Floats, outcomes: Floats, exact: Floats, slopes: Floats) -> None:
+    z, below, share = np.empty_like(bumps[_WEIGHT]), np.empty_like(bumps[_WEIGHT]), np.empty_like(bumps[_WEIGHT])
+    total = np.full(len(outcomes), 1e-36, _f)
+    _locate(bumps, outcomes, z, below)
+    for k in range(len(z)):
+        for e in range(len(outcomes)):
+            density = below[k, e] * bumps[_SHARPNESS, k, e] if exact[e] else _f(1)
+            share[k, e] = bumps[_WEIGHT, k, e] * _sigmoid(-z[k, e]) * density
+            total[e] += share[k, e]
+    for k in range(len(z)):
+        for e in range(len(outcomes)):
+            own = share[k, e] / total[e]
+            pull = own * (below[k, e] + exact[e] * (below[k, e] - _f(1)))
+            slopes[_WEIGHT, k, e] += bumps[_WEIGHT, k, e] - own
+            slopes[_CENTRE, k, e] -= pull
+            slopes[_SHARPNESS, k, e] += own * exact[e] - pull * z[k, e]
+
+
+@kernel
+def _threshold(bumps: Floats, points: Floats, outcomes: Floats, exact: Floats, log_loss: bool, slopes: Floats) -> None:
+    """Add the slopes of the log loss, or else the squared loss, of the chance of falling below `points`."""
+    z, below = np.empty_like(bumps[_WEIGHT]), np.empty_like(bumps[_WEIGHT])
+    chance, miss = np.zeros_like(points), np.empty_like(points)
+    _locate(bumps, points, z, below)
+    for k in range(len(z)):
+        weight, own_below = bumps[_WEIGHT, k], below[k]
+        for e in range(len(points)):
+            chance[e] += weight[e] * own_below[e]
+    for e in range(len(points)):
+        scale = EDGE_WEIGHT / (chance[e] * (1 - chance[e]) + 1e-3) if log_loss else 2 * CRPS_WEIGHT
+        miss[e] = exact[e] * scale * (chance[e] - (outcomes[e] < points[e]))
+    for k in range(len(z)):
+        weight, own_z, own_below = bumps[_WEIGHT, k], z[k], below[k]
+        weights, moves, stretches = slopes[_WEIGHT, k], slopes[_CENTRE, k], slopes[_SHARPNESS, k]
+        for e in range(len(points)):
+            pull = miss[e] * weight[e] * own_below[e] * (_f(1) - own_below[e])
+            weights[e] += miss[e] * weight[e] * (own_below[e] - chance[e])
+            moves[e] -= pull
+            stretches[e] -= pull * own_z[e]

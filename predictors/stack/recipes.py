@@ -131,11 +131,13 @@ RECIPES = {
         derived=(*_RUNTIMES, *_TURNS),
         derive=_for_wait,
         patience=1800,
-        edges=WAIT_CLASS_EDGES,
+        edges=tuple(edge - 0.5 for edge in WAIT_CLASS_EDGES),  # a wait of exactly 60 s is in the second class
         components=(
             *_ANYWHERE,
             Component("floor", 0.02, 0.1, log_weight=1.0),  # no wait at all
             Component("floor", 0.2, 0.5, shift=0.5),  # the scheduler's next round
+            # One for each longer wait class, whatever the other inputs suggest.
+            *(Component("floor", 0.4, 0.3, shift) for shift in (1.4, 3.2, 5.2, 7.2)),
             *_near("backfill.", "room_expected start_expected own_start own_next_end", 0.2, 0.5),
             *_near("wait.", "exact.newest user.newest", 0.2, 0.5),
             *_near("queue.", "user.drain_time exact.turn_time", 0.2, 0.5),
