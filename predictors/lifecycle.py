@@ -21,6 +21,8 @@ GRACE = 7 * 86400
 """A running job is given up on this long after twice its limit, which leaves room for being suspended."""
 UPDATE_GAP = 300
 """The least time between a job's updates, in seconds."""
+LONG_QUEUE = 10_000
+"""Updates are spaced further apart for every so many open jobs, so that they can't swamp the events."""
 MOST_EFFICIENCY = 100
 
 Output = list[Forecast | Outcome]
@@ -253,5 +255,6 @@ class Lifecycle:
                 due = min(due, since + UPDATE_GAP)
             else:
                 p90 = entry.assessment.estimates[target].distribution.beyond(spent).at(P90)
-                due = min(due, since + max(p90, 1.25 * spent + UPDATE_GAP))
+                backoff = 1.25 + len(self._ledger) / LONG_QUEUE
+                due = min(due, since + max(p90, backoff * (spent + UPDATE_GAP)))
         self._ledger.wake_at(entry, max(due, self.now))
