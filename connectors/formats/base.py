@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Protocol
 
 from connectors.options import ReadOptions
@@ -83,3 +83,11 @@ class Format:
 def excerpt(text: str) -> str:
     """Input quoted for a message: short, and with no control characters."""
     return repr(text if len(text) <= 40 else f"{text[:40]}...")
+
+
+def trim(most: int, *tables: dict[str, Any]) -> None:
+    """Drop the oldest entries of each table that holds over `most`: a tenth at once, so that it is seldom needed."""
+    for table in tables:
+        if len(table) > most:
+            for key in list(islice(table, len(table) - most * 9 // 10)):
+                del table[key]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from connectors.formats.base import trim
 from connectors.formats.htcondor_events import Calendar, Code, Note, header_year, latest_year, merge
 from connectors.options import ReadOptions
 from connectors.story import ENDED, RUNNING, WAITING, Story
@@ -84,10 +84,8 @@ class HtcondorTracker:
         return msgspec.to_builtins(self._state)
 
     def _forget(self) -> None:
-        for table, most in ((self._state.open, MOST_OPEN), (self._state.closed, MOST_CLOSED)):
-            if len(table) > most:
-                for job_id in list(islice(table, len(table) - most * 9 // 10)):
-                    del table[job_id]
+        trim(MOST_OPEN, self._state.open)
+        trim(MOST_CLOSED, self._state.closed)
 
     def _apply(self, note: Note) -> list[Story]:
         """The stories that a note changes."""

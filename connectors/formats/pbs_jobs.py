@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from connectors.formats.base import trim
 from connectors.formats.pbs_notes import ROUTING_SECONDS, Clock, Note
 from connectors.options import ReadOptions
 from connectors.story import RUNNING, WAITING, Story
@@ -89,17 +90,8 @@ class PbsTracker:
         return msgspec.to_builtins(self._state)
 
     def _forget(self) -> None:
-        state = self._state
-        tables: tuple[tuple[dict[str, Any], int], ...] = (
-            (state.open, MOST_OPEN),
-            (state.dying, MOST_OPEN),
-            (state.closed, MOST_CLOSED),
-            (state.arrays, MOST_CLOSED),
-        )
-        for table, most in tables:
-            if len(table) > most:
-                for job_id in list(islice(table, len(table) - most * 9 // 10)):
-                    del table[job_id]
+        trim(MOST_OPEN, self._state.open, self._state.dying)
+        trim(MOST_CLOSED, self._state.closed, self._state.arrays)
 
     def _apply(self, note: Note) -> list[Story]:
         """The stories that a record changes."""
