@@ -1,11 +1,12 @@
-"""The log formats. A new one is a module in this package and a line in this table."""
+"""The log formats, in the order in which they are tried. A new one is a module and a line in a table."""
 
-from connectors.formats import htcondor, pbs, sacct, swf
+from connectors.formats import htcondor, slurm, swf
 from connectors.formats.base import Format
+from connectors.formats.pbs import accounting
 
 FORMATS: dict[str, Format] = {
     "swf": swf.FORMAT,
-    "sacct": sacct.FORMAT,
-    "htcondor": htcondor.FORMAT,
-    "pbs": pbs.FORMAT,
+    **slurm.FORMATS,
+    **htcondor.FORMATS,
+    "pbs": accounting.FORMAT,
 }

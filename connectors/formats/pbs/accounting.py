@@ -11,9 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from connectors.formats.base import Format, Reject, excerpt
-from connectors.formats.pbs_jobs import PbsTracker
-from connectors.formats.pbs_notes import ROUTING_SECONDS, Note
-from connectors.formats.pbs_values import epoch, request_of, split_fields, with_outcome
+from connectors.formats.pbs.jobs import PbsTracker
+from connectors.formats.pbs.notes import ROUTING_SECONDS, Note
+from connectors.formats.pbs.values import epoch, request_of, split_fields, with_outcome
 from connectors.options import ReadOptions
 from connectors.times import YEARS
 

@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from connectors.formats.base import trim
-from connectors.formats.pbs_notes import ROUTING_SECONDS, Clock, Note
+from connectors.formats.pbs.notes import ROUTING_SECONDS, Clock, Note
 from connectors.options import ReadOptions
 from connectors.story import RUNNING, WAITING, Story
 from connectors.times import find_zone

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from connectors.formats.base import trim
-from connectors.formats.htcondor_events import Calendar, Code, Note, header_year, latest_year, merge
+from connectors.formats.htcondor.events import Calendar, Code, Note, header_year, latest_year, merge
 from connectors.options import ReadOptions
 from connectors.story import ENDED, RUNNING, WAITING, Story
 from connectors.times import find_zone

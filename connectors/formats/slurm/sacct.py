@@ -11,9 +11,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from connectors.formats import slurm_values as slurm
 from connectors.formats.base import LONGEST_TEXT, Format, FormatError, Reject, excerpt
-from connectors.formats.sacct_layout import Layout, delimiter_of, is_header
+from connectors.formats.slurm import values as slurm
+from connectors.formats.slurm.layout import Layout, delimiter_of, is_header
 from connectors.lines import LONGEST_LINE
 from connectors.options import ReadOptions
 from connectors.story import Story

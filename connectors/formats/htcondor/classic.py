@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Struct
 
 from connectors.formats.base import LONGEST_TEXT, Format, Reject, excerpt
-from connectors.formats.htcondor_events import Code, Note, Stamp, join
-from connectors.formats.htcondor_jobs import HtcondorTracker
+from connectors.formats.htcondor.events import Code, Note, Stamp, join
+from connectors.formats.htcondor.jobs import HtcondorTracker
 from connectors.lines import LONGEST_LINE
 from connectors.options import ReadOptions
 from connectors.times import YEARS

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from connectors.formats import slurm_values as slurm
 from connectors.formats.base import FormatError
+from connectors.formats.slurm import values as slurm
 
 DELIMITERS = ("\x1f", "|")
 _REQUIRED = ("JobID", "Submit", "Start", "End", "State")
