@@ -24,10 +24,12 @@ from predictors.records import (
     JobView,
     Kind,
     RecordError,
+    Release,
     Status,
     checked,
 )
 from predictors.settings import Settings
+from predictors.training import Lesson, unseal
 
 FORMAT = 1
 MOST_SOURCES = 10_000
@@ -56,21 +58,34 @@ class Engine:
         self._forecaster = Forecaster(settings)
         self._jobs = Lifecycle(self._ledger, self._forecaster, self._counts)
 
-    def apply(self, event: Event) -> Output:
-        """Take in one event. A bad one raises `RecordError` and changes nothing."""
+    def apply(self, event: Event, weights: bytes | None = None) -> Output:
+        """Take in one event, with any `weights` it releases. A bad one raises `RecordError` and changes nothing."""
         event = checked(event)
         if event.cluster != self.cluster:
             raise RecordError(f"this engine is for cluster {self.cluster!r}, not {event.cluster!r}")
         if self._is_repeat(event):
             self._counts["duplicates"] += 1
             return []
-        self._counts[event.kind] += 1
+        if event.kind == "release" and event.release:
+            # Its time is the trainer's, which says nothing of the cluster's.
+            self._take(event.release, weights)
+            self._count(event)
+            return []
+        self._count(event)
         output = self._jobs.advance(event)
         if event.job and event.kind in JOB_KINDS:
             output += self._jobs.follow(event, event.job)
         elif event.kind == "capacity":
             self._forecaster.features.set_capacity(event.partition, event.cpus)
         return output
+
+    def take_lessons(self) -> list[Lesson]:
+        """The examples cut since the last call, for an outside trainer. This changes nothing that a snapshot holds."""
+        lessons = []
+        for refit in self._forecaster.refits.values():
+            if arrays := refit.take_offer():
+                lessons.append(Lesson(self.cluster, refit.model, refit.cuts, arrays))
+        return lessons
 
     def forecast(self, job: Job) -> Forecast:
         """The forecast that a job would get if it were submitted now. It changes nothing."""
@@ -102,6 +117,7 @@ class Engine:
             families=self._forecaster.features.families,
             member_failures=dict(self._forecaster.panel.failures),
             targets={target.name: accuracy.status() for target, accuracy in self._forecaster.accuracy.items()},
+            models={name: refit.status() for name, refit in self._forecaster.refits.items()},
         )
 
     def insights(self) -> Insights:
@@ -137,13 +153,25 @@ class Engine:
             raise RecordError(f"the engine's saved state can't be read: {cause}") from error
         return engine
 
+    def _take(self, release: Release, weights: bytes | None) -> None:
+        refit = self._forecaster.refits.get(release.model)
+        if refit is None:
+            raise RecordError(f"this engine has no model named {release.model!r}")
+        try:
+            arrays = None if release.sha256 is None else unseal(weights, release.sha256)
+            refit.answer(release.cut, arrays, float(self._jobs.now))
+        except ValueError as error:
+            raise RecordError(f"the release for {release.model} can't be used: {error}") from None
+
     def _is_repeat(self, event: Event) -> bool:
         if event.source is None or event.sequence is None:
             return False
-        if event.sequence <= self._sequences.get(event.source, -1):
-            return True
-        self._sequences[event.source] = event.sequence
-        self._sequences.move_to_end(event.source)
-        if len(self._sequences) > MOST_SOURCES:
-            self._sequences.popitem(last=False)
-        return False
+        return event.sequence <= self._sequences.get(event.source, -1)
+
+    def _count(self, event: Event) -> None:
+        self._counts[event.kind] += 1
+        if event.source is not None and event.sequence is not None:
+            self._sequences[event.source] = event.sequence
+            self._sequences.move_to_end(event.source)
+            if len(self._sequences) > MOST_SOURCES:
+                self._sequences.popitem(last=False)

@@ -14,6 +14,7 @@ from predictors.members.grtp import Grtp
 from predictors.panel import BASELINE, Panel
 from predictors.plain import Floats, Plain
 from predictors.records import Confidence, Insights, Job, Quantiles, Score
+from predictors.refit import Refit
 from predictors.settings import Settings
 from predictors.stack import Stack
 from predictors.stack.calibration import Overrun
@@ -34,15 +35,18 @@ class Forecaster:
         self.panel = Panel(settings)
         self.accuracy = {target: Accuracy(target) for target in RECIPES}
         self._members = settings.members
-        self._stacks = {target: Stack(target) for target in RECIPES}
+        self._stacks = {target: Stack(target, settings.members) for target in RECIPES}
         self._overrun = Overrun()
         self._targets: tuple[Target, ...] = (RUNTIME, WAIT, RESPONSE)
+        refits = [stack.blender.refit for target, stack in self._stacks.items() if RECIPES[target].trees]
+        refits += [member.refit for member in self.panel.trained.values()]
+        self.refits: dict[str, Refit] = {refit.model: refit for refit in refits}
 
     def assess(self, job: Job, scopes: dict[str, str], now: float, *, queued: bool, keep: bool) -> Assessment:
         """What the models make of a job. One that is not `queued` gets no wait. Without `keep` it changes nothing."""
         features = self.features.describe(job, scopes, now)
         targets = self._targets if queued else tuple(t for t in self._targets if t not in (WAIT, RESPONSE))
-        case = Case(job, scopes, features, {})
+        case = Case(job, scopes, features, {}, now)
         opinions, failed = self.panel.consult(case, targets)
         if keep:
             self.panel.count(failed)
@@ -120,6 +124,8 @@ class Forecaster:
         if not self.accuracy[target].add(score, now):
             return score
         self._stacks[target].hurry()
+        for member in self.panel.trained.values():
+            member.hurry(target)
         return replace(score, drift=True)
 
     def insights(self) -> Insights:
@@ -133,7 +139,7 @@ class Forecaster:
         grtp = self.panel.members.get("grtp")
         return Insights(
             importance=importance,
-            refits={target.name: stack.blender.refits for target, stack in self._stacks.items()},
+            refits={target.name: stack.blender.refit.count for target, stack in self._stacks.items()},
             grtp_fields=list(grtp.fields) if isinstance(grtp, Grtp) else [],
             grtp_choices={t.name: c.choice for t, c in grtp.catalogues.items()} if isinstance(grtp, Grtp) else {},
         )

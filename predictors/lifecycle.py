@@ -72,6 +72,7 @@ class Lifecycle:
             return []
         if event.kind == "ended":
             return self._end(entry, job, event)
+        before, assessment = entry.job, entry.assessment
         if event.kind == "started":
             self._start(entry, event.time if job.start_time is None else job.start_time)
             self._occupy(entry, job.partition)
@@ -80,6 +81,9 @@ class Lifecycle:
             output = self._hold(entry, job, event)
         else:
             output = self._enqueue(entry, job, event)
+        if entry.job is not before:
+            fresh = entry.assessment.case if entry.assessment and entry.assessment is not assessment else None
+            self._forecaster.panel.see(entry.key, entry.job, float(self.now), fresh)
         self._set_alarm(entry)
         return output
 
@@ -229,6 +233,8 @@ class Lifecycle:
     def _close(self, entry: Entry, *, ended: bool) -> None:
         if entry.assessment:
             self._forecaster.discard(entry.assessment)
+        job = entry.job if ended else replace(entry.job, state="cancelled")
+        self._forecaster.panel.see(entry.key, job, float(self.now), None)
         self._ledger.close(entry, ended=ended)
 
     def _expire(self, entry: Entry) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 
 from predictors.members import MEMBERS
-from predictors.members.base import Case, Opinion
+from predictors.members.base import Case, Opinion, Trained
 from predictors.plain import Plain
+from predictors.records import Job
 from predictors.settings import Settings
 from predictors.targets import LARGEST, Target
 
@@ -21,6 +22,7 @@ class Panel:
     def __init__(self, settings: Settings) -> None:
         self.members = {name: MEMBERS[name](settings) for name in (BASELINE, *settings.members)}
         self.failures = dict.fromkeys(self.members, 0)
+        self.trained = {name: member for name, member in self.members.items() if isinstance(member, Trained)}
 
     def consult(self, case: Case, targets: tuple[Target, ...]) -> tuple[dict[Target, dict[str, Opinion]], list[str]]:
         """Each target's opinions by member, and the names of the members that failed. It changes nothing."""
@@ -48,6 +50,14 @@ class Panel:
         for name, member in self.members.items():
             try:
                 member.learn(case, target, actual, opinions.get(name))
+            except Exception:
+                self._report(name)
+                self.failures[name] += 1
+
+    def see(self, key: str, job: Job, now: float, case: Case | None) -> None:
+        for name, member in self.trained.items():
+            try:
+                member.see(key, job, now, case)
             except Exception:
                 self._report(name)
                 self.failures[name] += 1

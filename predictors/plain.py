@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Plain = dict[str, Any]
+Arrays = dict[str, NDArray[Any]]
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.signedinteger[Any]]
 
@@ -20,3 +21,11 @@ def pack(array: NDArray[Any]) -> Plain:
 
 def unpack(data: Plain) -> NDArray[Any]:
     return np.frombuffer(base64.b64decode(data["data"]), data["dtype"]).reshape(data["shape"]).copy()
+
+
+def pack_all(arrays: Arrays) -> Plain:
+    return {name: pack(array) for name, array in sorted(arrays.items())}
+
+
+def unpack_all(data: Plain) -> Arrays:
+    return {name: unpack(array) for name, array in data.items()}

@@ -98,12 +98,21 @@ class Job(Struct, frozen=True, kw_only=True):
         )
 
 
+class Release(Struct, frozen=True, kw_only=True):
+    """An outside trainer's answer to one `cut` of a model's examples: the hash of new weights, or none."""
+
+    model: Name
+    cut: Count
+    sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)] | None = None
+
+
 class Event(Struct, frozen=True, kw_only=True):
     """Something that happened on a cluster. Events are the only thing that changes an engine.
 
     An engine skips an event whose `sequence` is not above the highest that it has from that `source`.
     `retrospective` marks history and catching up. A `capacity` event gives the usable `cpus` of
-    `partition`, or of the whole cluster where that is `None`.
+    `partition`, or of the whole cluster where that is `None`. A job's `script` may hold secrets: it is taken off
+    the event before that is stored or published.
     """
 
     schema: Literal[1] = 1
@@ -116,8 +125,12 @@ class Event(Struct, frozen=True, kw_only=True):
     job: Job | None = None
     partition: str | None = None
     cpus: Amount | None = None
+    release: Release | None = None
+    script: str | None = None
 
     def __post_init__(self) -> None:
+        if self.kind == "release" and self.release is None:
+            raise RecordError("an event of kind `release` needs a `release`")
         if self.job is None:
             if self.kind in JOB_KINDS:
                 raise RecordError(f"an event of kind `{self.kind}` needs a `job`")
@@ -199,6 +212,14 @@ class TargetStatus(Struct, frozen=True, kw_only=True):
     last_drift_at: Time | None
 
 
+class ModelStatus(Struct, frozen=True, kw_only=True):
+    """A model that is refitted. `released` counts those of its `refits` that came from an outside trainer."""
+
+    refits: int
+    released: int
+    refitted_at: Time | None
+
+
 class Status(Struct, frozen=True, kw_only=True):
     """An engine's counters and recent accuracy. `now` is the time of its latest event."""
 
@@ -213,6 +234,7 @@ class Status(Struct, frozen=True, kw_only=True):
     families: int
     member_failures: dict[str, int]
     targets: dict[str, TargetStatus]
+    models: dict[str, ModelStatus] = {}
 
 
 class Insights(Struct, frozen=True, kw_only=True):

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from msgspec import Struct
 
-MEMBER_NAMES = ("last2", "grtp", "river")
+BASE_MEMBERS = ("last2", "grtp", "river")
+NEURAL_MEMBERS = ("bigru", "gat")
+MEMBER_NAMES = (*BASE_MEMBERS, *NEURAL_MEMBERS)
+
+Encoder = Literal["bigru", "bilstm", "transformer"]
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     """An engine's settings. The defaults are meant to serve every cluster.
 
     `members` names the members whose opinions are used. `literal_grtp` makes GRTP follow its thesis to the
-    letter: one fixed threshold and discount, and scores that are plain discounted sums.
+    letter: one fixed threshold and discount, and scores that are plain discounted sums. `encoder` is what the member
+    `bigru` reads its window with.
     """
 
-    members: tuple[str, ...] = MEMBER_NAMES
+    members: tuple[str, ...] = BASE_MEMBERS
     literal_grtp: bool = False
+    encoder: Encoder = "bigru"
 
     def __post_init__(self) -> None:
         for name in self.members:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib import import_module
+from typing import cast
 
 from predictors.members.base import Member
 from predictors.members.grtp import Grtp
@@ -10,8 +12,15 @@ from predictors.members.last2 import LastTwo
 from predictors.members.linear import Linear
 from predictors.settings import Settings
 
+
+def _neural(module: str, name: str) -> Callable[[Settings], Member]:
+    return lambda settings: cast(Member, getattr(import_module(f"predictors.members.{module}"), name)(settings))
+
+
 MEMBERS: dict[str, Callable[[Settings], Member]] = {
     "last2": lambda _: LastTwo(),
     "grtp": lambda settings: Grtp(literal=settings.literal_grtp),
     "river": lambda _: Linear(),
+    "bigru": _neural("bigru", "BiGru"),
+    "gat": _neural("gat", "GraphAttention"),
 }

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from predictors.plain import Floats, Plain
 from predictors.records import Confidence, Job
+from predictors.refit import Refit
 from predictors.targets import Target
 
 
@@ -13,12 +14,14 @@ class Case(NamedTuple):
     """A job as it was known when it was forecast. `features` is `None` if it was first seen finished.
 
     `scratch` stays with the job, but is not saved. A member may cache there what follows from the case alone.
+    `now` is the time of the forecast, and is not saved either.
     """
 
     job: Job
     scopes: dict[str, str]
     features: Floats | None
     scratch: dict[object, Any]
+    now: float = 0
 
 
 class Opinion(NamedTuple):
@@ -43,3 +46,20 @@ class Member(Protocol):
 
     def restore(self, data: Plain) -> None:
         """Take on the state from a snapshot. It is called once, on a new member."""
+
+
+@runtime_checkable
+class Trained(Member, Protocol):
+    """A member that watches all jobs, and whose weights are refitted off the event path."""
+
+    refit: Refit
+
+    def see(self, key: str, job: Job, now: float, case: Case | None) -> None:
+        """Note that the attempt under `key` is now as `job` says. One that is given up on is `cancelled`, with no end.
+
+        `case` is given where the job was forecast just now, and is what `predict` had. An ended job comes after
+        its outcomes went to `learn`. Any state may be the first that is seen of a job.
+        """
+
+    def hurry(self, target: Target) -> None:
+        """Note that the engine's errors for a target have drifted."""

@@ -17,7 +17,7 @@ from predictors.distribution import LEVELS, MEDIAN, Distribution
 from predictors.features import COLUMN, NAMES
 from predictors.kernel import kernel
 from predictors.plain import Floats, Indices, Plain
-from predictors.settings import MEMBER_NAMES
+from predictors.settings import BASE_MEMBERS, NEURAL_MEMBERS
 from predictors.stack.blender import Blender
 from predictors.stack.calibration import CROWDS, Conformal
 from predictors.stack.examples import AT_LEAST, EXACT, MISSING, Examples, Row, to_steps
@@ -37,7 +37,6 @@ SPAN = 24.0
 _WAITING, _BURST = COLUMN["queue.user.waiting_jobs"], COLUMN["queue.user.burst"]
 _LAST_INPUTS = ("best_member", "trees", "centre", "floor")
 _BEST, _TREES, _CENTRE, _FLOOR = range(-len(_LAST_INPUTS), 0)
-_SILENT = dict.fromkeys(MEMBER_NAMES, math.nan)
 _PULLED = 1 - np.abs(2 * LEVELS - 1) ** 4  # the far tails stay where they are
 _UNDECIDED, _SKIPPED = -1, -2
 
@@ -52,12 +51,14 @@ class Ticket:
 
 
 class Stack:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, members: tuple[str, ...]) -> None:
         self._target, self._recipe = target, RECIPES[target]
+        heard = (*BASE_MEMBERS, *(name for name in NEURAL_MEMBERS if name in members and name in self._recipe.neural))
+        self._silent = dict.fromkeys(heard, math.nan)
         features = [name for name in NAMES if name.startswith(self._recipe.features)]
         self._columns = np.array([COLUMN[name] for name in features])
-        self.inputs = (*features, *self._recipe.derived, *(f"member.{name}" for name in MEMBER_NAMES), *_LAST_INPUTS)
-        self.blender = Blender(self.inputs.index("trees"))
+        self.inputs = (*features, *self._recipe.derived, *(f"member.{name}" for name in heard), *_LAST_INPUTS)
+        self.blender = Blender(target.name, self.inputs.index("trees"))
         self._lowest = target.log(0)
         self._examples = Examples(len(self.inputs))
         self._network = Network(self.inputs, self._recipe.components, [target.log(x) for x in self._recipe.edges])
@@ -74,7 +75,7 @@ class Stack:
     ) -> tuple[Distribution, Ticket]:
         """`best` is the best member's opinion, and `ceiling` a log value to stay under. It changes nothing."""
         target, recipe = self._target, self._recipe
-        opinions = np.array((*{**_SILENT, **members}.values(), best), float)
+        opinions = np.array((*{**self._silent, **members}.values(), best), float)
         derived, row = np.empty(len(recipe.derived)), np.empty(len(self.inputs), np.int16)
         if recipe.derive:
             recipe.derive(derived, features, *earlier)
@@ -110,7 +111,7 @@ class Stack:
                 self._add(ticket, now)
             self._examples.settle(ticket.example, log, EXACT if exact else AT_LEAST)
             if self._recipe.trees:
-                self.blender.advance(self._examples)
+                self.blender.advance(self._examples, now)
         if exact:
             self._conformal[bisect(CROWDS, ticket.crowd)].learn(issued.logs, log)
         self._train(now)

@@ -36,6 +36,7 @@ class Recipe:
     `trees` says whether the target has a blender. One without is centred on `derived[0]` if it has that,
     else on its best member. `pace` is how many examples and outcomes pass between a mature network's steps,
     unless `patience` seconds pass first. `edges` are values for which the chance of staying below is published.
+    `neural` names the torch members that have opinions on the target.
     """
 
     features: tuple[str, ...]
@@ -46,6 +47,7 @@ class Recipe:
     pace: int = 32
     patience: float = 86400
     edges: tuple[float, ...] = ()
+    neural: tuple[str, ...] = ()
 
 
 def _near(prefix: str, anchors: str, width: float, reach: float) -> tuple[Component, ...]:
@@ -103,6 +105,7 @@ _OWN_QUEUE = ("queue.user.", "queue.exact.")
 RECIPES = {
     RUNTIME: Recipe(
         features=("request.", "attribute.", "runtime.", *_OWN_QUEUE),
+        neural=("bigru",),
         components=(
             *_ANYWHERE,
             Component("floor", 0.02, 0.2),  # a crash at the start
@@ -130,6 +133,7 @@ RECIPES = {
         ),
         derived=(*_RUNTIMES, *_TURNS),
         derive=_for_wait,
+        neural=("bigru", "gat"),
         patience=1800,
         edges=tuple(edge - 0.5 for edge in WAIT_CLASS_EDGES),  # a wait of exactly 60 s is in the second class
         components=(

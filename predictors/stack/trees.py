@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from predictors.kernel import kernel
-from predictors.plain import Floats, Indices
+from predictors.plain import Arrays, Floats, Indices
 from predictors.stack.examples import Row
 
 ROUNDS = 40
@@ -27,6 +27,7 @@ PARAMETERS = {
     "verbose": -1,
 }
 OLDEST_WEIGHT = 0.25
+MOST_HELD_OUT = 500
 
 _INPUT, _THRESHOLD, _LEFT, _RIGHT = range(4)
 
@@ -42,6 +43,41 @@ class Trees(NamedTuple):
     @classmethod
     def none(cls) -> Trees:
         return cls(np.zeros(0, np.int64), np.zeros((0, 4), np.int64), np.zeros(0), np.zeros(0))
+
+
+def study(lesson: Arrays, device: str, *, outside: bool) -> Arrays | None:
+    """New trees. An outside trainer holds out the newest examples, and gives only trees that do no worse on them."""
+    rows, logs = lesson["rows"], lesson["logs"]
+    if not outside:
+        return fit(rows, logs)._asdict()
+    split = len(logs) - min(len(logs) // 10, MOST_HELD_OUT)
+    current, candidate = verified(lesson, rows.shape[1]), fit(rows[:split], logs[:split])
+    if len(current.roots) and _error(candidate, rows[split:], logs[split:]) > _error(
+        current, rows[split:], logs[split:]
+    ):
+        return None
+    return candidate._asdict()
+
+
+def _error(trees: Trees, rows: Row, logs: Floats) -> float:
+    return float(np.abs([predict(trees.roots, trees.splits, trees.leaves, row) for row in rows] - logs).mean())
+
+
+def verified(arrays: Arrays, width: int) -> Trees:
+    """Trees from elsewhere, or a `ValueError`. The kernel checks no bounds, and would follow a loop for ever."""
+    for name, empty in Trees.none()._asdict().items():
+        if name not in arrays or (arrays[name].dtype, arrays[name].ndim) != (empty.dtype, empty.ndim):
+            raise ValueError(f"the trees' {name} are missing or of the wrong type")
+    roots, splits, leaves, gains = (np.array(arrays[name], order="C") for name in Trees._fields)
+    if splits.shape[1] != 4 or len(gains) not in (0, width) or not np.isfinite([*leaves, *gains]).all():
+        raise ValueError("the trees have the wrong shape, or values that are not finite")
+    inputs, children = splits[:, _INPUT], splits[:, _LEFT:]
+    nodes = np.append(roots, children)
+    if ((inputs < 0) | (inputs >= width)).any() or ((nodes < -len(leaves)) | (nodes >= len(splits))).any():
+        raise ValueError("the trees refer to inputs, splits or leaves that do not exist")
+    if ((children >= 0) & (children <= np.arange(len(splits))[:, None])).any():
+        raise ValueError("the trees have a loop")
+    return Trees(roots, splits, leaves, gains)
 
 
 def fit(rows: Row, logs: Floats) -> Trees:

@@ -12,7 +12,7 @@ from predictors.members import MEMBERS, grtp, last2
 from predictors.members.base import Case
 from predictors.members.grtp import catalogues
 from predictors.records import Job
-from predictors.settings import MEMBER_NAMES, Settings
+from predictors.settings import BASE_MEMBERS, MEMBER_NAMES, Settings
 from predictors.targets import RESPONSE, RUNTIME, TARGETS
 from tests.predictors.support import finished, simulated, through_json
 
@@ -20,7 +20,7 @@ ALL = tuple(TARGETS.values())
 JOBS = simulated(300)
 
 
-@pytest.fixture(params=MEMBERS)
+@pytest.fixture(params=BASE_MEMBERS)
 def new(request):
     return lambda: MEMBERS[request.param](Settings())
 

@@ -67,16 +67,16 @@ def feed(blender, examples, count):
     for _ in range(count):
         row = np.array([examples.added % 2], np.int16)
         examples.settle(examples.add(row, 0.0), 5.0 + row[0], EXACT)
-        blender.advance(examples)
+        blender.advance(examples, 0.0)
         answers.append(blender.predict(row))
     return answers
 
 
 def test_a_refit_takes_effect_at_a_fixed_position_however_late_it_is(monkeypatch):
-    prompt = feed(Blender(1), Examples(1), 400)
+    prompt = feed(Blender("runtime_seconds", 1), Examples(1), 400)
     go, fit = threading.Event(), trees.fit
     monkeypatch.setattr(trees, "fit", lambda *data: go.wait() and fit(*data))
-    blender, examples = Blender(1), Examples(1)
+    blender, examples = Blender("runtime_seconds", 1), Examples(1)
     late = feed(blender, examples, prompt.count(None))  # these pass while the fit is held up
     threading.Timer(0.05, go.set).start()
     assert late + feed(blender, examples, 400 - len(late)) == prompt
@@ -85,7 +85,7 @@ def test_a_refit_takes_effect_at_a_fixed_position_however_late_it_is(monkeypatch
 
 def test_a_failed_refit_leaves_the_blender_as_it_was(monkeypatch, caplog):
     monkeypatch.setattr(trees, "fit", lambda *_: 1 / 0)
-    assert set(feed(Blender(1), Examples(1), 400)) == {None}
+    assert set(feed(Blender("runtime_seconds", 1), Examples(1), 400)) == {None}
     assert "could not be refitted" in caplog.text
 
 
