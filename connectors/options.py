@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -23,3 +25,18 @@ class ReadOptions:
 
     fields: str | None = None
     """The columns of `sacct` output that has no header, separated by commas."""
+
+    date_order: Literal["dmy", "mdy"] | None = None
+    """How to read a date such as 01/02/2024, where nothing else in the file settles it."""
+
+    columns: tuple[str, ...] = ()
+    """For a table: which column holds a job's field, each as `FIELD=COLUMN`."""
+
+    known_at_submit: tuple[str, ...] = ()
+    """Further columns or attributes that exist at submit, and so may be features."""
+
+    limit_attribute: str | None = None
+    """The HTCondor attribute in which a site keeps a job's time limit, in seconds."""
+
+    workloads: tuple[Path, ...] = ()
+    """DCSim's workload files, which hold the submit times and requests that its output lacks."""

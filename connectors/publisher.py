@@ -12,10 +12,11 @@ from typing import Any
 import orjson
 from kafka import KafkaProducer
 
+from connectors.brokers import Brokers
 from connectors.errors import InputError
 from connectors.files import claim, write_atomically
 from connectors.source import Source
-from connectors.topics import CONNECT_SECONDS, Topics, addresses, broker_errors, ensure_topics
+from connectors.topics import Topics, broker_errors, ensure_topics
 from predictors.records import Event, encode
 
 MESSAGE_BYTES = 500_000
@@ -27,7 +28,7 @@ DELIVERY_SECONDS = 120
 
 def publish(
     open_source: Callable[[dict[str, Any] | None], Source],
-    brokers: str,
+    brokers: Brokers,
     topics: Topics,
     state_dir: Path,
     *,
@@ -45,8 +46,7 @@ def publish(
         source = resources.enter_context(closing(open_source(saved)))
         with broker_errors(f"cannot reach Kafka at {brokers}"):
             producer = KafkaProducer(
-                bootstrap_servers=addresses(brokers),
-                bootstrap_timeout_ms=CONNECT_SECONDS * 1000,
+                **brokers.client_options(),
                 delivery_timeout_ms=DELIVERY_SECONDS * 1000,
                 acks="all",
                 enable_idempotence=True,  # so that a retry can't reorder a cluster's events

@@ -10,15 +10,10 @@ from dataclasses import dataclass
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError, TopicAlreadyExistsError
 
+from connectors.brokers import BrokerError, Brokers
+
 PARTITIONS = 8
 EVENT_RETENTION_DAYS = 30
-CONNECT_SECONDS = 8
-
-_ADDRESS = re.compile(r"(?:[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|\[[0-9a-fA-F:.]+\]):(\d{1,5})", re.A)
-
-
-class BrokerError(Exception):
-    """Kafka can't be used as asked. The message says why, and what to check."""
 
 
 @dataclass(frozen=True)
@@ -50,15 +45,6 @@ class Topics:
         return f"{self.prefix}.rejected"
 
 
-def addresses(brokers: str) -> list[str]:
-    """The entries of a comma-separated list of HOST:PORT."""
-    entries = [entry.strip() for entry in brokers.split(",")]
-    for entry in entries:
-        if not (match := _ADDRESS.fullmatch(entry)) or not 0 < int(match[1]) < 2**16:
-            raise BrokerError(f"{entry!r} is not a broker's address. Give --brokers as HOST:PORT[,HOST:PORT...].")
-    return entries
-
-
 @contextmanager
 def broker_errors(what: str) -> Iterator[None]:
     """Turn the client's errors into a `BrokerError` that begins with `what`."""
@@ -68,7 +54,7 @@ def broker_errors(what: str) -> Iterator[None]:
         raise BrokerError(f"{what} ({error}). Check --brokers, and that Kafka is running.") from None
 
 
-def ensure_topics(brokers: str, topics: Topics) -> None:
+def ensure_topics(brokers: Brokers, topics: Topics) -> None:
     """Create the topics that are missing. Those that exist are left as they are."""
     configs = {
         topics.events: {"retention.ms": str(EVENT_RETENTION_DAYS * 86_400_000)},
@@ -77,7 +63,7 @@ def ensure_topics(brokers: str, topics: Topics) -> None:
         topics.rejected: {},
     }
     with broker_errors(f"cannot reach Kafka at {brokers}"):
-        admin = KafkaAdminClient(bootstrap_servers=addresses(brokers), bootstrap_timeout_ms=CONNECT_SECONDS * 1000)
+        admin = KafkaAdminClient(**brokers.client_options())
     with broker_errors(f"cannot create the topics {topics.prefix}.* at {brokers}"), closing(admin):
         for name in sorted(configs.keys() - set(admin.list_topics())):
             with suppress(TopicAlreadyExistsError):  # another process got there first

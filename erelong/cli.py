@@ -12,6 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from connectors.brokers import BrokerError
 from connectors.errors import InputError
 from erelong.commands.backtest import backtest
 from erelong.commands.common import say
@@ -75,8 +76,6 @@ def _report_dead_thread(death: threading.ExceptHookArgs) -> None:
 
 
 def _explain(error: Exception) -> str:
-    from connectors.topics import BrokerError  # late, since it loads the Kafka client
-
     if isinstance(error, InputError | BrokerError | RecordError | ServiceError):
         return str(error)
     if isinstance(error, OSError):

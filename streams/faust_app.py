@@ -10,13 +10,14 @@ import faust
 from faust.transport.drivers.aiokafka import Consumer
 from faust.types import TP
 
-from connectors.topics import addresses
+from connectors.brokers import Brokers
+from streams.credentials import faust_options
 
 StartOffsets = Callable[[set[TP]], Awaitable[dict[TP, int]]]
 """Says where to read each assigned partition from."""
 
 
-def build_app(group: str, brokers: str, folder: Path, start_offsets: StartOffsets) -> faust.App:
+def build_app(group: str, brokers: Brokers, folder: Path, start_offsets: StartOffsets) -> faust.App:
     """An app that asks `start_offsets` where to read, at its start and after every rebalance."""
 
     class ResumingConsumer(Consumer):
@@ -31,7 +32,7 @@ def build_app(group: str, brokers: str, folder: Path, start_offsets: StartOffset
 
     app = faust.App(
         group,
-        broker=[f"kafka://{broker}" for broker in addresses(brokers)],
+        **faust_options(brokers),
         datadir=folder,
         key_serializer="raw",
         value_serializer="raw",

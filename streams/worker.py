@@ -16,6 +16,7 @@ from typing import Any
 from faust.types import TP, Message, StreamT
 from msgspec import Struct, convert, to_builtins
 
+from connectors.brokers import Brokers
 from connectors.files import claim
 from connectors.topics import Topics, ensure_topics
 from predictors.records import Forecast, Outcome, encode
@@ -47,7 +48,7 @@ class Worker:
 
     unreadable = 0  # logs are read by `erelong connect`
 
-    def __init__(self, config: Config, brokers: str, topics: Topics) -> None:
+    def __init__(self, config: Config, brokers: Brokers, topics: Topics) -> None:
         self._config = config
         self._brokers = brokers
         self._topics = topics

@@ -12,7 +12,10 @@ import typer
 from rich.progress import track
 
 from connectors.errors import InputError
+from connectors.options import ReadOptions
 from erelong.commands import common
+from erelong.commands.groups import with_groups
+from erelong.commands.reading import read_options
 from predictors.records import encode
 
 ForecastsOut = Annotated[
@@ -24,22 +27,18 @@ ReportOut = Annotated[
 ]
 
 
+@with_groups(options=read_options)
 def backtest(
     files: common.Files,
+    options: ReadOptions,
     forecasts: ForecastsOut = None,
     report: ReportOut = None,
     members: common.Members = None,
     capacity: common.Capacity = None,
-    cluster: common.Cluster = common.DEFAULT_CLUSTER,
-    format: common.Format = None,
-    timezone: common.Timezone = None,
-    year: common.Year = None,
-    fields: common.Fields = None,
 ) -> None:
     """Replay scheduler logs in time order, and score the forecasts beside the baselines."""
     from connectors.history import read_events
 
-    options = common.read_options(cluster, format, timezone, year, fields)
     settings = common.engine_settings(members)
     capacities = common.capacities(capacity)
     _check_outputs(files, forecasts, report)
@@ -59,13 +58,13 @@ def backtest(
         from erelong.report import Run, render
         from predictors.engine import Engine
 
-        engine, opening = Engine(cluster, settings), history.opening(capacities)
+        engine, opening = Engine(options.cluster, settings), history.opening(capacities)
         events = track(history, f"Replaying {history.jobs:,} jobs", console=common.stderr, update_period=0.5)
         write = (lambda forecast: out.write(encode(forecast) + b"\n")) if out else None
         scorecard = replay(engine, chain(opening, events), write)
         if page:
             run = Run(
-                cluster=cluster,
+                cluster=options.cluster,
                 files=[file.name for file in files],
                 jobs=history.jobs,
                 scorecard=scorecard,

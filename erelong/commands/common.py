@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Self
 import typer
 from rich.console import Console
 
+from connectors.brokers import BrokerError, Brokers
 from connectors.capacity import parse_capacities
 from connectors.errors import InputError, Rejected
-from connectors.options import ReadOptions
 from predictors.settings import Settings
 
 if TYPE_CHECKING:
@@ -25,26 +25,7 @@ if TYPE_CHECKING:
 stdout = Console(markup=False, emoji=False, highlight=False)
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
-_READING = "Reading logs"
-
 Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Scheduler logs: plain, .gz or .xz.")]
-Cluster = Annotated[str, typer.Option(metavar="NAME", help="The cluster's name.", rich_help_panel=_READING)]
-Format = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="The logs' format, if it is not to be detected.", rich_help_panel=_READING),
-]
-Timezone = Annotated[
-    str | None,
-    typer.Option(metavar="ZONE", help="The zone of times that name none, as Europe/Oslo.", rich_help_panel=_READING),
-]
-Year = Annotated[
-    int | None,
-    typer.Option(metavar="YYYY", help="The year of dates with none.", rich_help_panel=_READING),
-]
-Fields = Annotated[
-    str | None,
-    typer.Option(metavar="A,B", help="The columns of sacct output that has no header.", rich_help_panel=_READING),
-]
 Members = Annotated[
     str | None,
     typer.Option(metavar="A,B", help="The models to use.", show_default=",".join(Settings().members)),
@@ -59,14 +40,13 @@ Capacity = Annotated[
 ]
 State = Annotated[Path, typer.Option(metavar="DIR", help="A folder of this process's own, kept between runs.")]
 Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve HTTP. Port 0 takes a free one.")]
-Brokers = Annotated[str, typer.Option(metavar="HOST:PORT", help="Kafka brokers, with commas between them.")]
+Servers = Annotated[str, typer.Option(metavar="HOST:PORT", help="Kafka brokers, with commas between them.")]
 TopicPrefix = Annotated[str, typer.Option(metavar="NAME", help="What the topics' names start with.")]
 SkipHistory = Annotated[bool, typer.Option("--skip-history", help="Learn from history, but put out nothing for it.")]
 CheckpointEvery = Annotated[
     float, typer.Option(min=0, metavar="SECONDS", help="How often to save the state. It is also saved at shutdown.")
 ]
 
-DEFAULT_CLUSTER = "default"
 DEFAULT_LISTEN = "127.0.0.1:8642"
 DEFAULT_PREFIX = "erelong"
 
@@ -76,28 +56,6 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def say(text: str, style: str | None = None) -> None:
     """Tell the user something, on standard error. Escape codes from a log never reach the terminal."""
     stderr.print(_CONTROL.sub("?", text), style=style, soft_wrap=True)
-
-
-def read_options(
-    cluster: str, format: str | None, timezone: str | None, year: int | None, fields: str | None
-) -> ReadOptions:
-    """The reader options as given on the command line. A wrong one is bad usage."""
-    from connectors.reader import check_options
-
-    options = ReadOptions(cluster=cluster, format=format, timezone=timezone, year=year, fields=fields)
-    try:
-        check_options(options)
-    except InputError as error:
-        raise typer.BadParameter(str(error)) from None
-    return options
-
-
-def check_sources(sources: list[Path] | None) -> None:
-    """A missing log is waited for, which would hide that `sacct` is taken as a file's name."""
-    if Path("sacct") in (sources or ()) and not Path("sacct").exists():
-        raise typer.BadParameter(
-            "erelong does not run sacct itself. Append `sacct -P` output to a file, and name that."
-        )
 
 
 def engine_settings(members: str | None) -> Settings:
@@ -126,13 +84,12 @@ def listen_address(text: str) -> tuple[str, int]:
     return match[1] or match[2], int(match[3])
 
 
-def kafka_topics(brokers: str, prefix: str) -> Topics:
+def kafka_topics(brokers: str, prefix: str) -> tuple[Brokers, Topics]:
     """The topics under `--topic-prefix`. A malformed prefix or `--brokers` is bad usage."""
-    from connectors.topics import BrokerError, Topics, addresses
+    from connectors.topics import Topics
 
     try:
-        addresses(brokers)
-        return Topics(prefix)
+        return Brokers(brokers), Topics(prefix)
     except BrokerError as error:
         raise typer.BadParameter(str(error)) from None
 

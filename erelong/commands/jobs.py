@@ -5,22 +5,21 @@ from __future__ import annotations
 import sys
 
 from connectors.errors import InputError
+from connectors.options import ReadOptions
 from erelong.commands import common
+from erelong.commands.groups import with_groups
+from erelong.commands.reading import read_options
 from predictors.records import encode
 
 
+@with_groups(options=read_options)
 def jobs(
     files: common.Files,
-    cluster: common.Cluster = common.DEFAULT_CLUSTER,
-    format: common.Format = None,
-    timezone: common.Timezone = None,
-    year: common.Year = None,
-    fields: common.Fields = None,
+    options: ReadOptions,
 ) -> None:
     """Print the jobs in scheduler logs as JSON, one attempt a line."""
     from connectors.history import read_jobs
 
-    options = common.read_options(cluster, format, timezone, year, fields)
     with common.RejectReporter() as on_reject:
         found = read_jobs(files, options, on_reject)
     if not found:

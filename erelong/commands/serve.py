@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from connectors.options import ReadOptions
 from erelong.commands import common
+from erelong.commands.following import Following, following_options
+from erelong.commands.groups import with_groups
+from erelong.commands.reading import read_options
 from streams.config import CHECKPOINT_SECONDS, Config
 
 
+@with_groups(following=following_options, options=read_options)
 def serve(
     state: common.State,
+    following: Following,
+    options: ReadOptions,
     sources: Annotated[
         list[Path] | None,
         typer.Argument(metavar="[SOURCE...]", help="Logs to read and then follow. With none, answer from the state."),
@@ -25,17 +31,8 @@ def serve(
     members: common.Members = None,
     skip_history: common.SkipHistory = False,
     checkpoint_every: common.CheckpointEvery = CHECKPOINT_SECONDS,
-    capacity: common.Capacity = None,
-    cluster: common.Cluster = common.DEFAULT_CLUSTER,
-    format: common.Format = None,
-    timezone: common.Timezone = None,
-    year: common.Year = None,
-    fields: common.Fields = None,
 ) -> None:
     """Follow scheduler logs and serve forecasts, in one process with no broker."""
-    common.check_sources(sources)
-    options = common.read_options(cluster, format, timezone, year, fields)
-    capacities = common.capacities(capacity)
     config = Config(
         state=state,
         listen=common.listen_address(listen),
@@ -45,14 +42,13 @@ def serve(
     )
     if forecasts and any(forecasts.resolve() == source.resolve() for source in sources or ()):
         raise typer.BadParameter(f"{forecasts} is one of the logs to read", param_hint="--forecasts")
-    if capacities and not sources:
+    if following.capacities and not sources:
         raise typer.BadParameter("it needs a log to follow", param_hint="--capacity")
 
     with common.stop_on_signal() as stop, common.RejectReporter() as on_reject:
         import asyncio
 
-        from connectors.feed import Feed
         from streams.embedded import Service
 
-        open_source = partial(Feed, sources, options, on_reject, capacities=capacities) if sources else None
+        open_source = following.opener(sources, options, on_reject, follow=True) if sources else None
         asyncio.run(Service(config, open_source, forecasts).run(stop))

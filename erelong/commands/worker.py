@@ -7,7 +7,7 @@ from streams.config import CHECKPOINT_SECONDS, Config
 
 
 def worker(
-    brokers: common.Brokers,
+    brokers: common.Servers,
     state: common.State,
     listen: common.Listen = common.DEFAULT_LISTEN,
     topic_prefix: common.TopicPrefix = common.DEFAULT_PREFIX,
@@ -16,7 +16,7 @@ def worker(
     checkpoint_every: common.CheckpointEvery = CHECKPOINT_SECONDS,
 ) -> None:
     """Read events from Kafka, and publish and serve forecasts."""
-    topics = common.kafka_topics(brokers, topic_prefix)
+    kafka, topics = common.kafka_topics(brokers, topic_prefix)
     config = Config(
         state=state,
         listen=common.listen_address(listen),
@@ -31,6 +31,6 @@ def worker(
         from streams.worker import Worker
 
         async def run() -> None:
-            await Worker(config, brokers, topics).run(stop)
+            await Worker(config, kafka, topics).run(stop)
 
         asyncio.run(run())

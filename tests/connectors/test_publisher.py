@@ -6,11 +6,12 @@ from functools import partial
 import pytest
 from kafka import KafkaAdminClient
 
+from connectors.brokers import BrokerError, Brokers
 from connectors.errors import InputError
 from connectors.feed import Feed
 from connectors.files import claim, write_atomically
 from connectors.publisher import messages, publish
-from connectors.topics import BrokerError, Topics, addresses, ensure_topics
+from connectors.topics import Topics, ensure_topics
 from predictors.records import Event, Job, decode
 from tests.connectors.support import HEADER, UTC, row, unexpected
 
@@ -30,7 +31,7 @@ def test_messages_keep_order_and_fit_the_broker():
 @pytest.mark.parametrize("brokers", ["", "127.0.0.1", "127.0.0.1:0", "127.0.0.1:99999", "kafka://127.0.0.1:9092"])
 def test_a_bad_address_is_explained(brokers):
     with pytest.raises(BrokerError, match="HOST:PORT"):
-        addresses(brokers)
+        Brokers(brokers)
 
 
 def test_a_bad_prefix_is_explained():
@@ -57,7 +58,7 @@ def test_a_state_folder_has_one_holder_at_a_time(tmp_path):
 def test_racing_creators_all_find_the_topics_ready(brokers, prefix):
     topics = Topics(prefix)
     with ThreadPoolExecutor() as pool:
-        list(pool.map(ensure_topics, [brokers] * 3, [topics] * 3))
+        list(pool.map(ensure_topics, [Brokers(brokers)] * 3, [topics] * 3))
     with closing(KafkaAdminClient(bootstrap_servers=brokers)) as admin:
         described = admin.describe_topics([topics.events, topics.forecasts, topics.outcomes, topics.rejected])
     assert [len(topic["partitions"]) for topic in described] == [8] * 4
@@ -66,7 +67,7 @@ def test_racing_creators_all_find_the_topics_ready(brokers, prefix):
 def test_each_run_sends_only_what_is_new(brokers, prefix, write, tmp_path):
     def send(rows):
         source = partial(Feed, [write(HEADER + rows)], UTC, unexpected, follow=False)
-        return publish(source, brokers, Topics(prefix), tmp_path / "state", once=True, stop=threading.Event())
+        return publish(source, Brokers(brokers), Topics(prefix), tmp_path / "state", once=True, stop=threading.Event())
 
     first = row(1, "COMPLETED", 0, 1, 2)
     assert [send(first), send(first), send(first + row(2, "PENDING"))] == [3, 0, 1]

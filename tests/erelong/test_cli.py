@@ -93,7 +93,3 @@ def test_a_reader_that_leaves_early_causes_no_noise(log):
 def test_jobs_fails_when_nothing_is_readable(tmp_path):
     (tmp_path / "log").write_text("; Version: 2.2\nnot a job\n")
     assert "there are no jobs" in erelong("jobs", tmp_path / "log", expect=1).stderr
-
-
-def test_sacct_is_not_taken_for_a_missing_file(tmp_path):
-    assert "Append" in erelong("serve", "sacct", "--state", tmp_path / "state", expect=2).stderr

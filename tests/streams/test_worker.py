@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
+from connectors.brokers import Brokers
 from connectors.topics import Topics, ensure_topics
 from erelong.simulation import sacct
 from erelong.simulation.workload import simulate
@@ -43,7 +44,7 @@ class Pipeline:
         erelong(*self.connect_arguments(log), "--once")
 
     def produce(self, messages, key=b"sim", partition=None):
-        ensure_topics(self.brokers, self.topics)
+        ensure_topics(Brokers(self.brokers), self.topics)
         with closing(KafkaProducer(bootstrap_servers=self.brokers)) as producer:
             for sent in [producer.send(self.topics.events, key=key, value=m, partition=partition) for m in messages]:
                 sent.get(60)
@@ -141,7 +142,7 @@ def test_a_worker_with_no_state_starts_from_the_beginning_whatever_the_group_com
 
 
 def test_clusters_move_between_workers(kafka):
-    ensure_topics(kafka.brokers, kafka.topics)
+    ensure_topics(Brokers(kafka.brokers), kafka.topics)
     names = [f"c{number}" for number in kafka.partitions(kafka.topics.events)]
 
     def submit(job_id):
