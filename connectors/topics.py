@@ -44,6 +44,22 @@ class Topics:
     def rejected(self) -> str:
         return f"{self.prefix}.rejected"
 
+    @property
+    def scripts(self) -> str:
+        return f"{self.prefix}.scripts"
+
+    @property
+    def examples(self) -> str:
+        return f"{self.prefix}.examples"
+
+    @property
+    def releases(self) -> str:
+        return f"{self.prefix}.releases"
+
+    @property
+    def checkpoints(self) -> str:
+        return f"{self.prefix}.checkpoints"
+
 
 @contextmanager
 def broker_errors(what: str) -> Iterator[None]:

@@ -20,6 +20,7 @@ from erelong.simulation import sacct
 from erelong.simulation.workload import CHANGE, CPUS, Workload
 from predictors.records import Forecast, Outcome, Quantiles, Status, TargetStatus
 from predictors.settings import Settings
+from streams.access import Access
 from streams.clusters import Clusters, Output
 from streams.config import Config
 from streams.embedded import Service
@@ -53,7 +54,7 @@ class Demo:
             path.write_text(sacct.HEADER)
             options = ReadOptions(cluster=self._cluster, timezone="UTC")
             service = Service(
-                Config(state=Path(folder, "state"), listen=listen, settings=settings),
+                Config(state=Path(folder, "state"), access=Access(listen=listen), settings=settings),
                 partial(Feed, [path], options, partial(log.warning, "%s")),
                 on_output=self._watch,
             )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from predictors.settings import Settings
+from streams.access import Access
 
 CHECKPOINT_SECONDS = 300.0
 
@@ -15,7 +16,7 @@ class Config:
     """`skip_history` holds back retrospective forecasts and outcomes. The engines learn from history either way."""
 
     state: Path
-    listen: tuple[str, int]
+    access: Access
     settings: Settings = field(default_factory=Settings)
     skip_history: bool = False
     checkpoint_seconds: float = CHECKPOINT_SECONDS

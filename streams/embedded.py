@@ -78,7 +78,7 @@ class Service:
                 self._source = stack.enter_context(closing(source))
             if self._forecasts_path:
                 self._forecasts = stack.enter_context(closing(ForecastFile(self._forecasts_path)))
-            self.url = await stack.enter_async_context(listening(self._config.listen, self.engines, self))
+            self.url = await stack.enter_async_context(listening(self._config.access, self.engines, self))
 
             while not stop.is_set():
                 if not await self._step(journal):

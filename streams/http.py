@@ -18,6 +18,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from predictors.engine import Engine
 from predictors.records import Forecast, Job, JobView, RecordError, convert
 from streams import metrics
+from streams.access import Access
 from streams.clusters import Clusters, EngineThread
 from streams.errors import ServiceError
 
@@ -139,7 +140,7 @@ def _what_if(clusters: Clusters, fields: dict[str, Any]) -> Forecast:
 
 
 @asynccontextmanager
-async def listening(address: tuple[str, int], engines: EngineThread, runner: Runner) -> AsyncIterator[str]:
+async def listening(access: Access, engines: EngineThread, runner: Runner) -> AsyncIterator[str]:
     """Serve the routes during the block. Yields the URL, whose port is the real one where 0 was asked for."""
     routes = _Routes(engines, runner)
     app = web.Application(middlewares=[_errors_as_json], client_max_size=MAX_BODY_BYTES)
@@ -150,7 +151,7 @@ async def listening(address: tuple[str, int], engines: EngineThread, runner: Run
     app.router.add_get("/v1/clusters/{cluster}/jobs/{job_id}", routes.job)
     app.router.add_post("/v1/forecast", routes.forecast)
 
-    host, port = address
+    host, port = access.listen
     shown = f"[{host}]" if ":" in host else host
     server = web.AppRunner(app, access_log=None, shutdown_timeout=2)
     await server.setup()

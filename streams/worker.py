@@ -75,7 +75,7 @@ class Worker:
         """Work until `stop` is set, and leave a checkpoint."""
         with claim(self._config.state), self._engines:
             await self._restore()
-            async with listening(self._config.listen, self._engines, self):
+            async with listening(self._config.access, self._engines, self):
                 await asyncio.to_thread(ensure_topics, self._brokers, self._topics)
                 tasks = [asyncio.create_task(self._guarded(work)) for work in (self._work(), self._watch_broker())]
                 try:

@@ -15,8 +15,10 @@ from connectors.errors import InputError
 from connectors.options import ReadOptions
 from erelong.commands import common
 from erelong.commands.groups import with_groups
+from erelong.commands.models import model_options
 from erelong.commands.reading import read_options
 from predictors.records import encode
+from predictors.settings import Settings
 
 ForecastsOut = Annotated[
     Path | None,
@@ -27,19 +29,18 @@ ReportOut = Annotated[
 ]
 
 
-@with_groups(options=read_options)
+@with_groups(settings=model_options, options=read_options)
 def backtest(
     files: common.Files,
     options: ReadOptions,
+    settings: Settings,
     forecasts: ForecastsOut = None,
     report: ReportOut = None,
-    members: common.Members = None,
     capacity: common.Capacity = None,
 ) -> None:
     """Replay scheduler logs in time order, and score the forecasts beside the baselines."""
     from connectors.history import read_events
 
-    settings = common.engine_settings(members)
     capacities = common.capacities(capacity)
     _check_outputs(files, forecasts, report)
     with common.RejectReporter() as on_reject:

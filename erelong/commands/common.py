@@ -13,23 +13,17 @@ from typing import TYPE_CHECKING, Annotated, Self
 import typer
 from rich.console import Console
 
-from connectors.brokers import BrokerError, Brokers
 from connectors.capacity import parse_capacities
 from connectors.errors import InputError, Rejected
-from predictors.settings import Settings
 
 if TYPE_CHECKING:
-    from connectors.topics import Topics
+    pass
 
 # Job names and paths may hold brackets and colons, which must stay text.
 stdout = Console(markup=False, emoji=False, highlight=False)
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Scheduler logs: plain, .gz or .xz.")]
-Members = Annotated[
-    str | None,
-    typer.Option(metavar="A,B", help="The models to use.", show_default=",".join(Settings().members)),
-]
 Capacity = Annotated[
     list[str] | None,
     typer.Option(
@@ -40,15 +34,12 @@ Capacity = Annotated[
 ]
 State = Annotated[Path, typer.Option(metavar="DIR", help="A folder of this process's own, kept between runs.")]
 Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve HTTP. Port 0 takes a free one.")]
-Servers = Annotated[str, typer.Option(metavar="HOST:PORT", help="Kafka brokers, with commas between them.")]
-TopicPrefix = Annotated[str, typer.Option(metavar="NAME", help="What the topics' names start with.")]
 SkipHistory = Annotated[bool, typer.Option("--skip-history", help="Learn from history, but put out nothing for it.")]
 CheckpointEvery = Annotated[
     float, typer.Option(min=0, metavar="SECONDS", help="How often to save the state. It is also saved at shutdown.")
 ]
 
 DEFAULT_LISTEN = "127.0.0.1:8642"
-DEFAULT_PREFIX = "erelong"
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -56,16 +47,6 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def say(text: str, style: str | None = None) -> None:
     """Tell the user something, on standard error. Escape codes from a log never reach the terminal."""
     stderr.print(_CONTROL.sub("?", text), style=style, soft_wrap=True)
-
-
-def engine_settings(members: str | None) -> Settings:
-    """The engine's settings for `--members`."""
-    if members is None:
-        return Settings()
-    try:
-        return Settings(members=tuple(name.strip() for name in members.split(",") if name.strip()))
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--members") from None
 
 
 def capacities(texts: list[str] | None) -> dict[str, int]:
@@ -82,16 +63,6 @@ def listen_address(text: str) -> tuple[str, int]:
     if match is None or int(match[3]) > 65535:
         raise typer.BadParameter(f"{text!r} is not HOST:PORT, such as {DEFAULT_LISTEN}", param_hint="--listen")
     return match[1] or match[2], int(match[3])
-
-
-def kafka_topics(brokers: str, prefix: str) -> tuple[Brokers, Topics]:
-    """The topics under `--topic-prefix`. A malformed prefix or `--brokers` is bad usage."""
-    from connectors.topics import Topics
-
-    try:
-        return Brokers(brokers), Topics(prefix)
-    except BrokerError as error:
-        raise typer.BadParameter(str(error)) from None
 
 
 class RejectReporter:

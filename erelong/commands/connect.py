@@ -11,25 +11,24 @@ from connectors.options import ReadOptions
 from erelong.commands import common
 from erelong.commands.following import Following, following_options
 from erelong.commands.groups import with_groups
+from erelong.commands.kafka import Kafka, kafka_options
 from erelong.commands.reading import read_options
 
 
-@with_groups(following=following_options, options=read_options)
+@with_groups(kafka=kafka_options, following=following_options, options=read_options)
 def connect(
     sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help="Logs to read and then follow.")],
-    brokers: common.Servers,
+    kafka: Kafka,
     state: common.State,
     following: Following,
     options: ReadOptions,
     once: Annotated[bool, typer.Option("--once", help="Stop at the end of the input.")] = False,
-    topic_prefix: common.TopicPrefix = common.DEFAULT_PREFIX,
 ) -> None:
     """Follow scheduler logs and publish their events to Kafka."""
-    kafka, topics = common.kafka_topics(brokers, topic_prefix)
 
     with common.stop_on_signal() as stop, common.RejectReporter() as on_reject:
         from connectors.publisher import publish
 
         open_source = following.opener(sources, options, on_reject, follow=not once)
-        count = publish(open_source, kafka, topics, state, once=once, stop=stop)
-        common.say(f"Published {count:,} event{'s' * (count != 1)} to {topics.events}.")
+        count = publish(open_source, kafka.brokers, kafka.topics, state, once=once, stop=stop)
+        common.say(f"Published {count:,} event{'s' * (count != 1)} to {kafka.topics.events}.")

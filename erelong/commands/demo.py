@@ -7,17 +7,21 @@ from typing import Annotated
 import typer
 
 from erelong.commands import common
+from erelong.commands.groups import with_groups
+from erelong.commands.models import model_options
+from predictors.settings import Settings
 
 
+@with_groups(settings=model_options)
 def demo(
+    settings: Settings,
     jobs: Annotated[int, typer.Option(min=1, max=200_000, metavar="N", help="How many jobs to simulate.")] = 5000,
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same cluster.")] = 0,
     stay: Annotated[bool, typer.Option("--stay", help="Keep serving afterwards, until Ctrl-C.")] = False,
     listen: common.Listen = "127.0.0.1:0",
-    members: common.Members = None,
 ) -> None:
     """Watch erelong forecast a simulated cluster, live."""
-    address, settings = common.listen_address(listen), common.engine_settings(members)
+    address = common.listen_address(listen)
 
     with common.stop_on_signal() as stop:
         import asyncio

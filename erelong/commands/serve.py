@@ -9,34 +9,38 @@ import typer
 
 from connectors.options import ReadOptions
 from erelong.commands import common
+from erelong.commands.access import access_options
 from erelong.commands.following import Following, following_options
 from erelong.commands.groups import with_groups
+from erelong.commands.models import model_options
 from erelong.commands.reading import read_options
+from predictors.settings import Settings
+from streams.access import Access
 from streams.config import CHECKPOINT_SECONDS, Config
 
 
-@with_groups(following=following_options, options=read_options)
+@with_groups(access=access_options, settings=model_options, following=following_options, options=read_options)
 def serve(
     state: common.State,
+    access: Access,
+    settings: Settings,
     following: Following,
     options: ReadOptions,
     sources: Annotated[
         list[Path] | None,
         typer.Argument(metavar="[SOURCE...]", help="Logs to read and then follow. With none, answer from the state."),
     ] = None,
-    listen: common.Listen = common.DEFAULT_LISTEN,
     forecasts: Annotated[
         Path | None, typer.Option(metavar="OUT.jsonl", readable=False, help="Append each forecast to this file.")
     ] = None,
-    members: common.Members = None,
     skip_history: common.SkipHistory = False,
     checkpoint_every: common.CheckpointEvery = CHECKPOINT_SECONDS,
 ) -> None:
     """Follow scheduler logs and serve forecasts, in one process with no broker."""
     config = Config(
         state=state,
-        listen=common.listen_address(listen),
-        settings=common.engine_settings(members),
+        access=access,
+        settings=settings,
         skip_history=skip_history,
         checkpoint_seconds=checkpoint_every,
     )

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 from erelong.commands import common
+from erelong.commands.access import access_options
+from erelong.commands.groups import with_groups
+from erelong.commands.kafka import Kafka, kafka_options
+from erelong.commands.models import model_options
+from predictors.settings import Settings
+from streams.access import Access
 from streams.config import CHECKPOINT_SECONDS, Config
 
 
+@with_groups(kafka=kafka_options, access=access_options, settings=model_options)
 def worker(
-    brokers: common.Servers,
+    kafka: Kafka,
     state: common.State,
-    listen: common.Listen = common.DEFAULT_LISTEN,
-    topic_prefix: common.TopicPrefix = common.DEFAULT_PREFIX,
-    members: common.Members = None,
+    access: Access,
+    settings: Settings,
     skip_history: common.SkipHistory = False,
     checkpoint_every: common.CheckpointEvery = CHECKPOINT_SECONDS,
 ) -> None:
     """Read events from Kafka, and publish and serve forecasts."""
-    kafka, topics = common.kafka_topics(brokers, topic_prefix)
     config = Config(
         state=state,
-        listen=common.listen_address(listen),
-        settings=common.engine_settings(members),
+        access=access,
+        settings=settings,
         skip_history=skip_history,
         checkpoint_seconds=checkpoint_every,
     )
@@ -31,6 +36,6 @@ def worker(
         from streams.worker import Worker
 
         async def run() -> None:
-            await Worker(config, kafka, topics).run(stop)
+            await Worker(config, kafka.brokers, kafka.topics).run(stop)
 
         asyncio.run(run())

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from predictors.records import Forecast
+from streams.access import Access
 from streams.clusters import MAX_CLUSTERS, MAX_EVENT_BYTES, Clusters, Rejection
 from streams.config import Config
 from tests.streams.inputs import submitted
@@ -12,7 +13,7 @@ NOW = 1_700_000_000
 
 @pytest.fixture
 def clusters(tmp_path):
-    return Clusters(Config(state=tmp_path, listen=("127.0.0.1", 0)))
+    return Clusters(Config(state=tmp_path, access=Access(listen=("127.0.0.1", 0))))
 
 
 def test_a_bad_line_costs_only_itself(clusters):

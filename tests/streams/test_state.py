@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from streams.access import Access
 from streams.checkpoints import Checkpoints
 from streams.clusters import Clusters, EngineThread
 from streams.config import Config
@@ -26,7 +27,7 @@ def restore(config, owner="serve"):
 
 @pytest.fixture
 def saved(tmp_path):
-    config = Config(state=tmp_path, listen=("127.0.0.1", 0))
+    config = Config(state=tmp_path, access=Access(listen=("127.0.0.1", 0)))
 
     async def run():
         with EngineThread(config) as engines:
