@@ -18,7 +18,15 @@ from predictors.targets import TARGETS, WAIT, WAIT_CLASS_EDGES, Target
 Column = NDArray[np.float64]
 
 LEVELS = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
-TITLES = {"erelong": "erelong", "limit": "user's limit", "last2": "last-2", "grtp": "GRTP", "river": "River"}
+TITLES = {
+    "erelong": "erelong",
+    "limit": "user's limit",
+    "last2": "last-2",
+    "grtp": "GRTP",
+    "river": "River",
+    "bigru": "BiGRU",
+    "gat": "graph attention",
+}
 FEW_JOBS = 500
 """With fewer scored jobs than this, the figures are given but nothing is concluded."""
 _OTHERS = ("limit", *MEMBER_NAMES)

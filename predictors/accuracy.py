@@ -11,7 +11,7 @@ from predictors.drift import DriftWatch
 from predictors.kernel import kernel
 from predictors.plain import Floats, Plain, pack, unpack
 from predictors.records import Quantiles, Score, TargetStatus
-from predictors.settings import MEMBER_NAMES
+from predictors.settings import BASE_MEMBERS
 from predictors.targets import Target
 
 MEMORY = 500
@@ -19,21 +19,20 @@ MEMORY = 500
 RANK_EVERY = 16
 
 _LEVELS = Quantiles.__struct_fields__
-_OTHERS = ("limit", *MEMBER_NAMES)
-_UNKNOWN = dict.fromkeys(_OTHERS, math.nan)
 _COVERED = len(_LEVELS)
 
 
 class Accuracy:
     """Discounted errors of the engine, the members and the baselines; coverage; and drift."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, members: tuple[str, ...]) -> None:
+        self._unknown = dict.fromkeys(("limit", *BASE_MEMBERS, *members), math.nan)
         self._floor = float(target.floor)
         self._scored = self._drifts = 0
         self._last_drift_at: float | None = None
         # Each level's coverage, then the engine's error and each other predictor's.
-        self._means: Floats = np.full(_COVERED + 1 + len(_OTHERS), math.nan)
-        self._ranking = list(MEMBER_NAMES)
+        self._means: Floats = np.full(_COVERED + 1 + len(self._unknown), math.nan)
+        self._ranking = list(self._unknown)[1:]
         self._watch = DriftWatch()
 
     def best_of(self, members: dict[str, float]) -> float | None:
@@ -46,7 +45,7 @@ class Accuracy:
     def add(self, score: Score, now: float) -> bool:
         """Take in a score, and say whether it shows drift."""
         self._scored += 1
-        others = {**_UNKNOWN, **score.members, **score.baselines}.values()
+        others = {**self._unknown, **score.members, **score.baselines}.values()
         values = np.array((*astuple(score.forecast), score.forecast.p50, *others), float)
         _discount(self._means, values, float(score.actual), self._floor, 1 / min(self._scored, MEMORY))
         if self._scored % RANK_EVERY == 0:
@@ -59,7 +58,7 @@ class Accuracy:
         return True
 
     def _errors(self) -> dict[str, float]:
-        errors = zip(("erelong", *_OTHERS), self._means[_COVERED:].tolist(), strict=True)
+        errors = zip(("erelong", *self._unknown), self._means[_COVERED:].tolist(), strict=True)
         return {name: error for name, error in errors if not math.isnan(error)}
 
     def status(self) -> TargetStatus:

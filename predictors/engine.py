@@ -103,6 +103,14 @@ class Engine:
         current = forecast_of(found, found.assessment, self._jobs.now, retrospective=False, aged=True)
         return JobView(found.job, found.forecast, replace(current, id=f"{self.cluster}/{found.key}/current"))
 
+    def attended(self, job_id: str) -> list[tuple[str, float]]:
+        """The jobs that graph attention looks at for an open job as the queue stands now, with their weights."""
+        found = self._ledger.latest(job_id)
+        if not isinstance(found, Entry):
+            return []
+        attended = self._forecaster.attended(found.request, found.scopes, float(self._jobs.now))
+        return [(other, weight) for other, weight in attended if other != job_id]
+
     def status(self) -> Status:
         counts, states = self._counts, self._ledger.states()
         return Status(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from predictors.accuracy import Accuracy
 from predictors.assessment import Assessment, Estimate
 from predictors.features import COLUMN, DEFAULT_RUNTIME, Features
-from predictors.members.base import Case
+from predictors.members.base import Attentive, Case
 from predictors.members.grtp import Grtp
 from predictors.panel import BASELINE, Panel
 from predictors.plain import Floats, Plain
@@ -33,7 +33,7 @@ class Forecaster:
     def __init__(self, settings: Settings) -> None:
         self.features = Features()
         self.panel = Panel(settings)
-        self.accuracy = {target: Accuracy(target) for target in RECIPES}
+        self.accuracy = {target: Accuracy(target, settings.members) for target in RECIPES}
         self._members = settings.members
         self._stacks = {target: Stack(target, settings.members) for target in RECIPES}
         self._overrun = Overrun()
@@ -137,12 +137,22 @@ class Forecaster:
             if shares := {labels.get(name, name): gain / float(gains.sum()) for gain, name in ranked if gain}:
                 importance[target.name] = shares
         grtp = self.panel.members.get("grtp")
+        attentive = self._attentive()
         return Insights(
             importance=importance,
             refits={target.name: stack.blender.refit.count for target, stack in self._stacks.items()},
             grtp_fields=list(grtp.fields) if isinstance(grtp, Grtp) else [],
             grtp_choices={t.name: c.choice for t, c in grtp.catalogues.items()} if isinstance(grtp, Grtp) else {},
+            attention_importance=attentive.importance() if attentive else {},
         )
+
+    def attended(self, job: Job, scopes: dict[str, str], now: float) -> list[tuple[str, float]]:
+        attentive = self._attentive()
+        case = Case(job, scopes, self.features.describe(job, scopes, now), {}, now)
+        return attentive.attended(case) if attentive else []
+
+    def _attentive(self) -> Attentive | None:
+        return next((member for member in self.panel.members.values() if isinstance(member, Attentive)), None)
 
     def snapshot(self) -> Plain:
         return {

@@ -242,13 +242,15 @@ class Insights(Struct, frozen=True, kw_only=True):
 
     `importance` gives, for each target with fitted trees, each feature's share of their gain, largest first.
     `grtp_choices` gives GRTP's threshold and discount for each of its targets. The threshold is the larger of
-    `threshold_seconds` and `threshold_share` of the newest outcome.
+    `threshold_seconds` and `threshold_share` of the newest outcome. `attention_importance` is the permutation
+    importance of graph attention's inputs, once that member has been trained.
     """
 
     importance: dict[str, dict[str, float]]
     refits: dict[str, int]
     grtp_fields: list[str]
     grtp_choices: dict[str, dict[str, float]]
+    attention_importance: dict[str, float] = {}
 
 
 class JobView(Struct, frozen=True):

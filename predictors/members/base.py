@@ -63,3 +63,14 @@ class Trained(Member, Protocol):
 
     def hurry(self, target: Target) -> None:
         """Note that the engine's errors for a target have drifted."""
+
+
+@runtime_checkable
+class Attentive(Protocol):
+    """A member that can say what it looks at."""
+
+    def attended(self, case: Case) -> list[tuple[str, float]]:
+        """The ids of the other jobs that weigh on this one's forecast, with their weights, largest first."""
+
+    def importance(self) -> dict[str, float]:
+        """How much worse it does when each of its inputs is shuffled."""
