@@ -6,7 +6,9 @@ from msgspec.structs import replace
 from erelong.simulation.workload import simulate
 from predictors.engine import Engine
 from predictors.records import Event, Forecast, Job, Outcome
+from predictors.settings import BASE_MEMBERS, Settings
 
+BASE = Settings(members=BASE_MEMBERS)
 START = 1_700_000_000
 
 
@@ -43,13 +45,13 @@ def simulated(count, seed=0):
 
 
 def run(events, engine=None):
-    engine = engine or Engine("c")
+    engine = engine or Engine("c", BASE)
     return [record for one in events for record in engine.apply(one)]
 
 
 def trained(jobs):
     """An engine that has seen evenly spaced jobs, at the moment when the next would be submitted."""
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     run([*events_of(jobs), event("tick", 2 * jobs[-1].submit_time - jobs[-2].submit_time)], engine)
     return engine
 

@@ -18,6 +18,7 @@ from predictors.settings import Settings
 from predictors.stack import examples
 from predictors.targets import TARGETS
 from tests.predictors.support import (
+    BASE,
     START,
     event,
     events_of,
@@ -37,7 +38,7 @@ DAY = 86400
 
 @pytest.fixture(scope="module")
 def undisturbed():
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     return engine, run(EVENTS, engine)
 
 
@@ -102,7 +103,7 @@ def test_outcomes_smuggled_into_a_submit_are_ignored(undisturbed):
 
 @pytest.mark.parametrize("every", [130, 701])
 def test_saving_and_loading_changes_nothing(undisturbed, every):
-    engine, records = Engine("c"), []
+    engine, records = Engine("c", BASE), []
     for first in range(0, len(EVENTS), every):
         engine = Engine.restore(through_json(engine.snapshot()))
         records += run(EVENTS[first : first + every], engine)
@@ -113,7 +114,7 @@ def test_saving_and_loading_changes_nothing(undisturbed, every):
 
 def test_a_full_ring_of_examples_is_saved_and_keeps_learning(monkeypatch):
     monkeypatch.setattr(examples, "CAPACITY", 64)
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     run(EVENTS[:900], engine)
     twin = Engine.restore(through_json(engine.snapshot()))
     assert run(EVENTS[900:1500], twin) == run(EVENTS[900:1500], engine)
@@ -121,7 +122,7 @@ def test_a_full_ring_of_examples_is_saved_and_keeps_learning(monkeypatch):
 
 
 def test_a_snapshot_is_not_changed_by_later_events():
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     run(EVENTS[:300], engine)
     snapshot = engine.snapshot()
     before = orjson.dumps(snapshot)
@@ -132,7 +133,7 @@ def test_a_snapshot_is_not_changed_by_later_events():
 @pytest.mark.parametrize(("damage", "cause"), [({"format": 99}, "format 99"), ({"ledger": {}}, "lacks 'open'")])
 def test_unreadable_state_is_refused_with_the_cause(damage, cause):
     with pytest.raises(RecordError, match=cause):
-        Engine.restore(Engine("c").snapshot() | damage)
+        Engine.restore(Engine("c", BASE).snapshot() | damage)
 
 
 def test_asking_changes_nothing_and_foretells_the_real_forecast(undisturbed):
@@ -146,7 +147,7 @@ def test_asking_changes_nothing_and_foretells_the_real_forecast(undisturbed):
 
 
 def test_events_at_or_below_a_sources_sequence_are_skipped():
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     assert engine.apply(event("submitted", START, job(1), source="a", sequence=5))
     assert not engine.apply(event("submitted", START, job(2), source="a", sequence=5))
     assert engine.apply(event("submitted", START, job(2), source="b", sequence=1))
@@ -167,7 +168,7 @@ def test_a_requeue_is_a_new_job_even_before_the_old_attempt_ends():
 
 
 def test_an_attempt_whose_end_is_hidden_goes_when_the_next_appears():
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     run(
         [*events_of([finished(7, START, 0, 50)])[:2], event("ended", START + 99, finished(7, START + 60, 9, 30))],
         engine,
@@ -177,7 +178,7 @@ def test_an_attempt_whose_end_is_hidden_goes_when_the_next_appears():
 
 
 def test_the_next_attempt_of_a_job_whose_submit_was_never_seen_is_forecast():
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     engine.apply(event("started", START, job(7, submit=None)))
     [forecast] = engine.apply(event("submitted", START + 60, job(7, START + 60, attempt=2)))
     assert forecast.wait_seconds
@@ -208,7 +209,7 @@ def test_a_job_that_may_not_start_yet_is_held():
 
 
 def test_a_job_runs_in_one_of_the_partitions_that_it_asked_for():
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     run([event("submitted", START, job(1, partition="a,b")), event("started", START, job(1, partition="b"))], engine)
     assert engine.lookup("1").job.partition == "b"
 
@@ -220,7 +221,7 @@ def test_until_the_network_has_learned_the_best_member_gives_the_median():
 
 
 def test_a_job_first_seen_finished_is_learned_from_but_not_scored():
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     assert run([event("ended", START + 905, finished(1, START, 5, 900))], engine) == []
     assert engine.forecast(job(2)).members["runtime_seconds"]["last2"] == 900
     assert engine.status().targets["runtime_seconds"].scored == 0
@@ -247,7 +248,7 @@ def test_an_end_with_no_submit_time_finds_its_job():
 
 
 def test_a_held_job_gets_its_wait_when_it_becomes_eligible():
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     [held] = engine.apply(event("submitted", START, job(1, state="held")))
     assert held.wait_seconds is held.response_seconds is held.wait_class_probabilities is None
     [released] = engine.apply(event("eligible", START + 1000, job(1)))
@@ -266,7 +267,7 @@ def test_a_job_cancelled_while_pending_has_nothing_to_score():
 
 
 def test_a_job_that_outlasts_its_range_is_updated():
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     [first] = engine.apply(event("submitted", START, job(1)))
     late = first.wait_seconds.p99 + 1000
     [waiting] = engine.apply(event("tick", START + late))
@@ -284,7 +285,7 @@ def test_a_job_that_outlasts_its_range_is_updated():
 
 
 def test_a_lookup_is_as_of_the_latest_event():
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     [first] = run([*events_of([finished(1, START, 0, 9000)])[:2], event("tick", START + 200)], engine)
     view = engine.lookup("1")
     assert view.forecast == first
@@ -293,7 +294,7 @@ def test_a_lookup_is_as_of_the_latest_event():
 
 
 def test_a_job_whose_end_never_comes_expires_and_may_still_be_learned():
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     run([*events_of([finished(1, START, 0, 10)])[:2], event("tick", START + 30 * DAY)], engine)
     assert (engine.status().expired, engine.status().open_jobs["running"], engine.lookup("1")) == (1, 0, None)
     engine.apply(event("ended", START + 30 * DAY, finished(1, START, 0, 10)))
@@ -302,7 +303,7 @@ def test_a_job_whose_end_never_comes_expires_and_may_still_be_learned():
 
 def test_open_jobs_are_bounded(monkeypatch):
     monkeypatch.setattr(lifecycle, "MOST_OPEN_JOBS", 10)
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     run([event("submitted", START, job(k)) for k in range(25)], engine)
     assert (engine.status().open_jobs["pending"], engine.status().expired) == (10, 15)
 
@@ -318,10 +319,10 @@ def test_open_jobs_are_bounded(monkeypatch):
     ],
 )
 def test_a_bad_event_names_its_cause_and_changes_nothing(fields, cause):
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     with pytest.raises(RecordError, match=cause):
         engine.apply(event("submitted", START, job(1, **fields), source="a", sequence=1))
-    assert engine.snapshot() == Engine("c").snapshot()
+    assert engine.snapshot() == Engine("c", BASE).snapshot()
 
 
 def test_another_clusters_event_is_refused():
@@ -341,7 +342,7 @@ def test_a_member_that_fails_is_left_out_and_counted(monkeypatch):
             return {target: Opinion(math.nan) for target in targets}
 
     monkeypatch.setitem(MEMBERS, "grtp", lambda _: Broken())
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     issued = forecasts(run(EVENTS[:300], engine))
     assert set(issued[-1].members["runtime_seconds"]) == {"last2", "river"}
     assert engine.status().member_failures == {"last2": 0, "grtp": len(issued), "river": 0}
@@ -364,7 +365,7 @@ odd_jobs = st.builds(
 @settings(max_examples=150)
 @given(st.lists(st.builds(event, st.sampled_from([*JOB_KINDS, "tick"]), times.filter(bool), odd_jobs), max_size=14))
 def test_any_valid_events_in_any_order_give_sound_records(events):
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     for record in [*run(events, engine), engine.forecast(job(3))]:
         if isinstance(record, Outcome):
             checked(record)

@@ -6,6 +6,7 @@ import pytest
 from erelong.backtest import replay
 from predictors.engine import Engine
 from tests.predictors.support import (
+    BASE,
     START,
     event,
     events_of,
@@ -28,7 +29,7 @@ def rng():
 
 @pytest.fixture(scope="module")
 def cluster():
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     return engine, replay(engine, events_of(simulated(4000))).sheets()
 
 
@@ -119,7 +120,7 @@ def test_jobs_cancelled_while_pending_bound_the_wait(rng):
 def test_the_ages_of_open_jobs_are_evidence():
     quick = [finished(k, START + 200 * k, 0, 100, time_limit_seconds=None) for k in range(200)]
     slow = [finished(k, START + 200 * k, 0, 10**6, time_limit_seconds=None) for k in range(200, 500)]
-    engine = Engine("c")
+    engine = Engine("c", BASE)
     run([e for e in events_of(quick + slow) if e.time <= slow[-1].submit_time], engine)
     assert engine.forecast(job(0, time_limit_seconds=None)).runtime_seconds.p90 > 5000
 
@@ -134,7 +135,7 @@ def test_drift_is_reported_and_brings_a_refit_forward(rng):
         spread = [0.02 if k < change_at else 1.5 for k in range(1330)]
         runtimes = (600 * np.exp(rng.normal(0, spread))).round().tolist()
         jobs = [finished(k, START + 10**5 * k, 0, r, time_limit_seconds=None) for k, r in enumerate(runtimes)]
-        engine = Engine("c")
+        engine = Engine("c", BASE)
         marked = [o.job.job_id for o in outcomes(run(events_of(jobs), engine)) if o.errors["runtime_seconds"].drift]
         assert engine.status().targets["runtime_seconds"].drifts == len(marked)
         return engine.insights().refits["runtime_seconds"], marked
