@@ -36,7 +36,7 @@ def _request(rng: random.Random, number: int, submit: int) -> Job:
     )
 
 
-def _events(first: int, since: int) -> Iterator[Event]:
+def endless_events(first: int, since: int) -> Iterator[Event]:
     """An endless stream of jobs that each wait, run and report their memory."""
     rng = random.Random(first)
     later: list[tuple[float, int, Event]] = []
@@ -68,7 +68,7 @@ def _peak_mib() -> float:
 
 def growth() -> None:
     print(f"Ten times {JOBS:,} generated jobs, with ever-new users and names")
-    engine, events = Engine("bench"), _events(0, _START)
+    engine, events = Engine("bench"), endless_events(0, _START)
     for stretch in range(1, 11):
         cost = _cost(engine, list(islice(events, 3 * JOBS)))
         state = len(orjson.dumps(engine.snapshot())) / 2**20
@@ -78,13 +78,13 @@ def growth() -> None:
 def queue() -> None:
     print(f"With {WAITING:,} jobs waiting")
     engine, rng = Engine("bench"), random.Random(0)
-    _cost(engine, list(islice(_events(0, _START), 3 * JOBS)))
-    usual = _cost(engine, list(islice(_events(JOBS + 100, int(engine.status().now)), JOBS)))
+    _cost(engine, list(islice(endless_events(0, _START), 3 * JOBS)))
+    usual = _cost(engine, list(islice(endless_events(JOBS + 100, int(engine.status().now)), JOBS)))
     now = int(engine.status().now)
     burst = [_request(rng, 10**6 + k, now + k // 100) for k in range(WAITING)]
     filling = _cost(engine, [Event(cluster="bench", time=j.submit_time or 0, kind="submitted", job=j) for j in burst])
     before = engine.status()
-    crowded = _cost(engine, list(islice(_events(2 * JOBS, int(before.now)), 3 * JOBS)))
+    crowded = _cost(engine, list(islice(endless_events(2 * JOBS, int(before.now)), 3 * JOBS)))
     forecasts = engine.status().forecasts - before.forecasts
     print(f"  {usual:4.0f} µs an event before")
     print(f"  {filling:4.0f} µs a submit while the queue fills")

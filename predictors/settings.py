@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
 from typing import Literal
 
 from msgspec import Struct
@@ -11,6 +12,10 @@ NEURAL_MEMBERS = ("bigru", "gat")
 MEMBER_NAMES = (*BASE_MEMBERS, *NEURAL_MEMBERS)
 
 Encoder = Literal["bigru", "bilstm", "transformer"]
+
+
+def has_torch() -> bool:
+    return find_spec("torch") is not None
 
 
 class Settings(Struct, frozen=True, kw_only=True):
