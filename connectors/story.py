@@ -15,6 +15,12 @@ WAITING, RUNNING, ENDED = range(3)
 RETURN_SECONDS = 3600
 """A job id that is back this soon after an interruption is the same job. Later, the id has been reused."""
 
+SLACK_SECONDS = 5
+"""How far apart two sources may put one moment. A log line is stamped when it is written, which is a little late."""
+
+ACCOUNTED, SUMMARISED, INFERRED = range(3)
+"""Degrees of doubt: the scheduler's own record; a summary that lacks some of it; what was pieced together from a log."""
+
 
 class Story(Struct, frozen=True, gc=False):
     """One attempt, as far as a log has told it."""
@@ -31,6 +37,10 @@ class Story(Struct, frozen=True, gc=False):
     """Whether it ended in a way that can put the job back in the queue, in a log that doesn't count attempts."""
     origin: str | None = None
     """The log's own name for the cluster."""
+    raw_id: str | None = None
+    """The plain number that Slurm also has for `12_3` or `18+1`. Until it starts, a task has its array's."""
+    doubt: int = ACCOUNTED
+    """Where two sources differ, the one with less doubt is believed."""
 
     @property
     def stage(self) -> int:
@@ -56,3 +66,47 @@ class Story(Struct, frozen=True, gc=False):
         if kind == "eligible":
             return replace(request, eligible_time=time)
         return replace(request, state="held") if kind == "held" or self.held else request
+
+
+def is_same_attempt(one: Story, other: Story) -> bool:
+    """Whether sightings from two sources are of one attempt, though their keys may differ.
+
+    They need an id in common, and the same moment of submission or of starting. Where one source missed the
+    submission, the same end will do. Within one source, only equal keys are one attempt.
+    """
+    a, b = one.job, other.job
+    if a.job_id not in (b.job_id, other.raw_id) and b.job_id != one.raw_id:
+        return False
+    if _close(a.start_time, b.start_time):
+        return True
+    if a.submit_time is None or b.submit_time is None:
+        return _close(a.end_time, b.end_time)
+    if _follows(one, other) or _follows(other, one):
+        return False
+    return _close(a.submit_time, b.submit_time)
+
+
+def nearby_keys(story: Story) -> list[str]:
+    """The keys under which another source may have told of this attempt, likeliest first.
+
+    This is `is_same_attempt` for one who has kept only keys. A key whose attempt was interrupted by the time that
+    this one was submitted is that of the attempt before.
+    """
+    job = story.job
+    if job.submit_time is None:
+        return [job.key]
+    shifts = sorted(range(-SLACK_SECONDS, SLACK_SECONDS + 1), key=abs)
+    ids = (job.job_id, story.raw_id) if story.raw_id else (job.job_id,)
+    return [f"{job_id}/{int(job.submit_time) + shift}" for job_id in ids for shift in shifts]
+
+
+def _close(one: float | None, other: float | None) -> bool:
+    return one is not None and other is not None and abs(one - other) <= SLACK_SECONDS
+
+
+def _follows(later: Story, earlier: Story) -> bool:
+    """A job that fails to launch is back in the queue within a second or two of its first submission."""
+    a, b = earlier.job, later.job
+    if not earlier.interrupted or a.end_time is None or a.submit_time is None or b.submit_time is None:
+        return False
+    return abs(b.submit_time - a.end_time) < abs(b.submit_time - a.submit_time)

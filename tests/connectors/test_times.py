@@ -1,0 +1,55 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from connectors.times import AmbiguousDateError, read_moment, read_number
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2024-03-25 21:05:00",
+        "2024-03-25t21:05:00",
+        "20240325T210500",
+        "2024/3/25 21:05",
+        "25/03/2024 21:05:00",
+        "25.03.24, 21:05:00,000",
+        "3/25/24 9:05:00\u202fPM",
+        "25-Mar-2024 21:05",
+        "March 25th, 2024 at 9:05 p.m.",
+        "Mon Mar 25 21:05:00 2024",
+    ],
+)
+def test_spellings_of_one_moment(text):
+    assert read_moment(text) == datetime(2024, 3, 25, 21, 5)
+
+
+@pytest.mark.parametrize("text", ["Mon, 25 Mar 2024 13:05:00 +0100", "2024-03-25 12:05:00 UTC", "3/25/24 12:05 PM GMT"])
+def test_a_zone_in_the_text_is_kept(text):
+    assert read_moment(text) == datetime(2024, 3, 25, 12, 5, tzinfo=UTC)
+
+
+def test_day_and_month_are_never_guessed():
+    with pytest.raises(AmbiguousDateError, match="--date-order"):
+        read_moment("01/02/2024 09:00")
+    assert [read_moment("01/02/2024 09:00", order).month for order in ("dmy", "mdy")] == [2, 1]
+    with pytest.raises(ValueError, match="exist"):
+        read_moment("01/13/2024 09:00", "dmy")
+
+
+@pytest.mark.parametrize("text", ["2024-03-25", "09:00:00", "45376.87", "2024-03-25 09:00 CET", "1900-01-01 09:00", ""])
+def test_what_is_not_a_moment(text):
+    with pytest.raises(ValueError, match=r"^is "):
+        read_moment(text)
+
+
+def test_spellings_of_one_number():
+    texts = ("1234.5", "1234,5", "1,234.5", "1.234,50", "1\xa0234,5", "1'234.5", "1,2345E+03", " +1234.5 ")
+    assert {read_number(text) for text in texts} == {1234.5}
+    assert [read_number("1,234", "."), read_number("1,234", ","), read_number("0,234")] == [1234, 1.234, 0.234]
+
+
+@pytest.mark.parametrize("text", ["1,234", "nan", "1_000", "1,2,3", "1e999", ""])
+def test_what_is_not_plainly_a_number(text):
+    with pytest.raises(ValueError, match=r"number|decimal comma"):
+        read_number(text)
