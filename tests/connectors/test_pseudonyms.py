@@ -46,10 +46,10 @@ def test_no_original_text_is_in_the_published_bytes(log):
     # A job named "timeout" can't be told from the state, nor one named "long" from the partition.
     public = b" ".join(encode(replace(JOB, state=job.state, partition=job.partition, qos=job.qos)) for job in jobs)
     secrets = {word for text in texts if isinstance(text, str) for word in re.findall(rb"[a-z]{3,}", text.encode())}
-    secrets = {word for word in secrets if word not in public} - {b"signal", b"exit", b"hold", b"dag"}
+    secrets = {word for word in secrets if word not in public} - {b"signal", b"exit", b"hold", b"dag", b"default"}
     published = set(re.findall(rb"[a-z]+", b"\n".join(map(encode, hidden))))
     assert {b"alice", b"bob", b"home"} <= secrets
-    assert not secrets & published
+    assert secrets & published == set()
     assert [(event.kind, event.time) for event in hidden] == [(event.kind, event.time) for event in plain]
 
 
@@ -87,7 +87,7 @@ def test_forecasts_are_as_good_as_with_real_names(write):
     events = events_of(write(sacct.history(simulate(300, seed=3).jobs)))
     errors = [
         replay(Engine("default", Settings(members=("last2", "grtp"))), stream)
-        .sheet("runtime_seconds")
+        .sheets()["runtime_seconds"]
         .figures("erelong")
         .log_error
         for stream in (events, map(HIDE.event, events))

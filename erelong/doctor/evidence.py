@@ -1,0 +1,177 @@
+"""Reading sources once, and keeping what is needed to judge them."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import re
+import stat
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+
+from connectors.errors import InputError, Rejected
+from connectors.history import Collector, in_reading_order
+from connectors.lines import explained, read_lines
+from connectors.options import ReadOptions
+from connectors.reader import Reader
+from connectors.source import Source
+from predictors.records import Job
+
+_EXAMPLES, _MOST_CAUSES, _MOST_WARNINGS = 2, 1000, 20
+_PROBED_LINES = 2000
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\d+""")
+
+
+@dataclass(frozen=True)
+class Input:
+    """One source. `error` says why it could not be read."""
+
+    name: str
+    format: str | None = None
+    error: str | None = None
+    polled: bool = False
+    modified_at: float | None = None
+    needs_zone: bool = False
+    needs_year: bool = False
+
+
+class Rejections:
+    """Unreadable records, grouped by cause: their reason without its values and numbers."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, list[Rejected]] = {}
+
+    def __call__(self, rejected: Rejected) -> None:
+        self.total += 1
+        cause = _PARTICULARS.sub("", rejected.reason)
+        if cause in self._counts or len(self._counts) < _MOST_CAUSES:
+            self._counts[cause] += 1
+            if self._counts[cause] <= _EXAMPLES:
+                self._examples.setdefault(cause, []).append(rejected)
+
+    def commonest(self, causes: int) -> list[tuple[int, list[Rejected]]]:
+        return [(count, self._examples[cause]) for cause, count in self._counts.most_common(causes)]
+
+
+@dataclass
+class Evidence:
+    """All that the sources of one cluster told. `requests` are the jobs as a forecast at submit would see them."""
+
+    options: ReadOptions
+    now: float
+    inputs: list[Input] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    requests: list[Job] = field(default_factory=list)
+    rejections: Rejections = field(default_factory=Rejections)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def formats(self) -> list[str]:
+        return list(dict.fromkeys(one.format for one in self.inputs if one.format and not one.error))
+
+    @property
+    def ran(self) -> list[Job]:
+        return [job for job in self.jobs if job.runtime_seconds is not None]
+
+    @property
+    def span(self) -> tuple[float, float] | None:
+        """The first and last time at which something happened."""
+        times = [t for job in self.jobs for t in (job.submit_time, job.start_time, job.end_time) if t is not None]
+        return (min(times), max(times)) if times else None
+
+    def read_files(self, paths: Sequence[Path]) -> None:
+        """Read logs together, as `backtest` would, but go on past one that can't be read."""
+        collector = Collector(self.options, {})
+        with self._catching_warnings():
+            self.inputs += (self._read_file(path, collector) for path in in_reading_order(paths))
+            try:
+                stories = collector.stories(self.now)
+            except InputError as error:
+                self.inputs.append(Input("together", error=str(error)))
+                return
+        self.jobs += (story.job for story in stories)
+        self.requests += (story.request or story.job for story in stories)
+
+    def poll(self, name: str, open_source: Callable[[], Source]) -> None:
+        """Ask a scheduler once."""
+        first: dict[str, Job] = {}
+        last: dict[str, Job] = {}
+        try:
+            with self._catching_warnings(), closing(open_source()) as source:
+                while (events := source.next_batch()) or not source.caught_up:
+                    for job in filter(None, (event.job for event in events)):
+                        first.setdefault(job.key, job)
+                        last[job.key] = job
+        except InputError as error:
+            self.inputs.append(Input(name, error=str(error), polled=True))
+            return
+        self.inputs.append(Input(name, name, polled=True))
+        known = {job.key for job in self.jobs}
+        self.jobs += (job for key, job in last.items() if key not in known)
+        self.requests += (job for key, job in first.items() if key not in known)
+
+    def _read_file(self, path: Path, collector: Collector) -> Input:
+        reader = Reader(path, self.options, lambda line, reason: self.rejections(Rejected(str(path), line, reason)))
+        try:
+            with explained(path), path.open("rb") as file:
+                lines = read_lines(file)
+                head = list(islice(lines, _PROBED_LINES))
+                collector.read(reader, chain(head, lines), final=True)
+                status = path.stat()
+        except InputError as error:
+            return Input(str(path), reader.format, str(error))
+
+        # A log lacks a zone or a year just if giving another changes its times.
+        def times(zone: str, year: int) -> list[float | None]:
+            options = dataclasses.replace(self.options, format=reader.format, timezone=zone, year=year)
+            return _probe(path, head, options, self.now)
+
+        usual = times("UTC", 2000)
+        return Input(
+            str(path),
+            reader.format,
+            modified_at=status.st_mtime if stat.S_ISREG(status.st_mode) else None,
+            needs_zone=usual != times("Asia/Tokyo", 2000),
+            needs_year=usual != times("UTC", 2004),
+        )
+
+    @contextmanager
+    def _catching_warnings(self) -> Iterator[None]:
+        """Readers log what concerns no single record, such as a run that stopped short. Here it is a finding."""
+        logger, handler = logging.getLogger("connectors"), _Keep(self.warnings)
+        propagate, logger.propagate = logger.propagate, False
+        logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+            logger.propagate = propagate
+
+
+class _Keep(logging.Handler):
+    def __init__(self, messages: list[str]) -> None:
+        super().__init__(logging.WARNING)
+        self._messages = messages
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if len(self._messages) < _MOST_WARNINGS and record.getMessage() not in self._messages:
+            self._messages.append(record.getMessage())
+
+
+def _probe(path: Path, head: Iterable[bytes], options: ReadOptions, now: float) -> list[float | None]:
+    """The times in the first lines of a file. What is wrong with those lines has been reported already."""
+    collector = Collector(options, {})
+    logging.disable(logging.WARNING)
+    try:
+        collector.read(Reader(path, options, lambda line, reason: None), head, final=True)
+        return [time for story in collector.stories(now) for time in (story.job.submit_time, story.job.end_time)]
+    except InputError:
+        return []
+    finally:
+        logging.disable(logging.NOTSET)
