@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import Any
+import ssl
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
 
 CONNECT_SECONDS = 8
+
+Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
 
 _ADDRESS = re.compile(r"(?:[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|\[[0-9a-fA-F:.]+\]):(\d{1,5})", re.A)
 
@@ -15,13 +20,61 @@ class BrokerError(Exception):
     """Kafka can't be used as asked. The message says why, and what to check."""
 
 
+class RefusedError(BrokerError):
+    """Kafka is there, but trying again with the same settings would not help."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tls:
+    """With no `ca`, the system's authorities are trusted. With no `key`, it is in the `certificate` file."""
+
+    ca: Path | None = None
+    certificate: Path | None = None
+    key: Path | None = None
+    key_password: str | None = field(default=None, repr=False)
+
+    def context(self) -> ssl.SSLContext:
+        """A context that checks each broker's certificate and name."""
+        try:
+            context = ssl.create_default_context(cafile=self.ca)
+        except OSError as error:
+            raise RefusedError(f"{self.ca}: {_unusable(error)}. Give --kafka-ca a PEM file of certificates.") from None
+        if self.certificate:
+            try:
+                # With no password at all, OpenSSL would ask for one on the terminal.
+                context.load_cert_chain(self.certificate, self.key, self.key_password or "")
+            except OSError as error:
+                raise RefusedError(
+                    f"{self.certificate}, with the key in {self.key or 'the same file'}: {_unusable(error)}. Both must "
+                    "be PEM, they must belong together, and an encrypted key needs --kafka-key-password-file."
+                ) from None
+        return context
+
+
+def _unusable(error: OSError) -> str:
+    return "the content cannot be used" if isinstance(error, ssl.SSLError) else f"cannot be read ({error.strerror})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Login:
+    """A SASL account."""
+
+    mechanism: Mechanism
+    user: str
+    password: str = field(repr=False)
+
+
 @dataclass(frozen=True)
 class Brokers:
     """`servers` is a comma-separated list of HOST:PORT. As text, this is that list and nothing secret."""
 
     servers: str
+    tls: Tls | None = None
+    login: Login | None = None
 
     def __post_init__(self) -> None:
+        if "@" in self.servers:  # not quoted, since what comes before it may be a password
+            raise BrokerError("give --brokers as HOST:PORT alone, and the account with --kafka-user.")
         for entry in self.addresses:
             if not (match := _ADDRESS.fullmatch(entry)) or not 0 < int(match[1]) < 2**16:
                 raise BrokerError(f"{entry!r} is not a broker's address. Give --brokers as HOST:PORT[,HOST:PORT...].")
@@ -35,4 +88,75 @@ class Brokers:
 
     def client_options(self) -> dict[str, Any]:
         """What every kafka-python client is built with."""
-        return {"bootstrap_servers": self.addresses, "bootstrap_timeout_ms": CONNECT_SECONDS * 1000}
+        options = {"bootstrap_servers": self.addresses, "bootstrap_timeout_ms": CONNECT_SECONDS * 1000}
+        return options | self.security_options()
+
+    def security_options(self) -> dict[str, Any]:
+        """TLS and SASL, under the names that kafka-python and aiokafka share."""
+        options: dict[str, Any] = {"security_protocol": "PLAINTEXT"}
+        if self.tls:
+            options = {"security_protocol": "SSL", "ssl_context": self.tls.context()}
+        if self.login:
+            options |= {
+                "security_protocol": f"SASL_{options['security_protocol']}",
+                "sasl_mechanism": self.login.mechanism,
+                "sasl_plain_username": self.login.user,
+                "sasl_plain_password": self.login.password,
+            }
+        return options
+
+    def check(self) -> None:
+        """Return if a broker lets us in. Else raise `RefusedError`, or a plain `BrokerError` if none answers.
+
+        The clients retry a wrong password or certificate as they do an outage, and report only a time-out.
+        """
+        failures = []
+        for address in self.addresses:
+            if (error := self._knock(address)) is None:
+                return
+            failures.append(self._explain(address, error))
+        raise next((failure for failure in failures if isinstance(failure, RefusedError)), failures[0])
+
+    def _knock(self, address: str) -> Exception | None:
+        """What goes wrong with one connection and one request."""
+        from kafka.net.manager import KafkaConnectionManager  # late, since every command imports this module
+        from kafka.net.selector import NetworkSelector
+
+        async def ask() -> None:
+            node = manager.cluster.bootstrap_brokers()[0].node_id
+            await manager.get_connection(node, timeout_ms=CONNECT_SECONDS * 1000, refresh_metadata_on_err=False)
+            await manager.cluster.refresh_metadata(node)
+
+        options = self.client_options() | {"bootstrap_servers": [address]}
+        with closing(NetworkSelector()) as network, closing(KafkaConnectionManager(network, **options)) as manager:
+            try:
+                manager.run(manager.wait_for, manager.call_soon(ask), CONNECT_SECONDS * 1000)
+            except Exception as error:
+                return error
+        return None
+
+    def _explain(self, address: str, error: Exception) -> BrokerError:
+        from kafka import errors
+
+        causes = [error, error.__context__, *error.args]
+        tls = next((cause for cause in causes if isinstance(cause, ssl.SSLError)), None)
+        if isinstance(tls, ssl.SSLCertVerificationError):
+            return RefusedError(
+                f"the certificate of Kafka at {address} is not trusted ({tls.verify_message.rstrip('.')}). Give its "
+                "authority's certificate as --kafka-ca, and use a host name that the certificate lists."
+            )
+        if tls and re.search("ALERT_.*(CERTIFICATE|UNKNOWN_CA)", tls.reason or ""):
+            return RefusedError(
+                f"Kafka at {address} wants a client certificate that it trusts ({tls.reason}). Check --kafka-cert."
+            )
+        if self.login and isinstance(error, errors.SaslAuthenticationFailedError):
+            return RefusedError(
+                f"Kafka at {address} refused the {self.login.mechanism} login of {self.login.user!r}. "
+                "Check --kafka-user and the password."
+            )
+        if self.login and isinstance(error, errors.UnsupportedSaslMechanismError | errors.IllegalSaslStateError):
+            return RefusedError(f"Kafka at {address} offers no {self.login.mechanism} login. Check --kafka-sasl.")
+        return BrokerError(
+            f"cannot reach Kafka at {self} ({error}). Check --brokers, that Kafka is running, and whether that port "
+            "expects --kafka-tls or --kafka-sasl."
+        )

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
+import logging
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import groupby
@@ -10,20 +13,26 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from kafka import KafkaProducer
+from msgspec.structs import replace
 
 from connectors.brokers import Brokers
 from connectors.errors import InputError
 from connectors.files import claim, write_atomically
+from connectors.sender import Sender
 from connectors.source import Source
-from connectors.topics import Topics, broker_errors, ensure_topics
+from connectors.topics import Topics
 from predictors.records import Event, encode
+
+log = logging.getLogger(__name__)
 
 MESSAGE_BYTES = 500_000
 """Half of what a broker accepts by default."""
 
-POLL_SECONDS = 0.05
-DELIVERY_SECONDS = 120
+POLL_SECONDS = 0.01
+STORE_SECONDS = 2
+"""How far the stored position may lag, and so how much a crash makes us send again."""
+
+_SCRIPT_REPEAT_SECONDS = 3600
 
 
 def publish(
@@ -37,32 +46,28 @@ def publish(
 ) -> int:
     """Send a source's events until `stop` is set or, with `once`, until it has no more. Returns how many were sent.
 
-    After a crash, the last batch may be sent again, under the same numbers.
+    An outage is waited out, except at the start with `once`. After a crash, the last events may be sent again,
+    under the same numbers.
     """
-    state_file = state_dir / "position.json"
     with claim(state_dir), ExitStack() as resources:
-        saved = _load(state_file)
-        ensure_topics(brokers, topics)
-        source = resources.enter_context(closing(open_source(saved)))
-        with broker_errors(f"cannot reach Kafka at {brokers}"):
-            producer = KafkaProducer(
-                **brokers.client_options(),
-                delivery_timeout_ms=DELIVERY_SECONDS * 1000,
-                acks="all",
-                enable_idempotence=True,  # so that a retry can't reorder a cluster's events
-                allow_auto_create_topics=False,
-            )
-        resources.callback(producer.close, timeout=1)
+        bookmark = _Bookmark(state_dir / "position.json")
+        sender = resources.enter_context(closing(Sender(brokers, topics, stop)))
+        if once:
+            sender.connect()
+        source = resources.enter_context(closing(open_source(bookmark.position)))
+        resources.callback(bookmark.store)
+        scripts = _Scripts()
 
         sent = 0
         while not stop.is_set():
             events = source.next_batch()
-            with broker_errors(f"Kafka at {brokers} did not take the events; a restart will send them again"):
-                if not _deliver(producer, topics.events, events, stop):
-                    break
+            # Scripts go first, so that whoever reads of a job finds its script.
+            if not sender.send(topics.scripts, scripts.new(events), ordered=False):
+                break
+            if not sender.send(topics.events, list(messages(events)), ordered=True):
+                break
             sent += len(events)
-            if (position := source.snapshot()) != saved:
-                _store(state_file, saved := position)
+            bookmark.move(source.snapshot(), after_events=bool(events))
             if once and source.caught_up:
                 break
             if not events:
@@ -71,31 +76,77 @@ def publish(
 
 
 def messages(events: Iterable[Event]) -> Iterator[tuple[bytes, bytes]]:
-    """Keys and values. Consumers pay by the message, so each holds as many lines of JSON as fit."""
+    """Keys and values, with no scripts. Consumers pay by the message, so each holds as many lines of JSON as fit."""
     for cluster, run in groupby(events, key=lambda event: event.cluster):
         lines: list[bytes] = []
         size = 0
-        for line in map(encode, run):
-            if lines and size + len(line) > MESSAGE_BYTES:
+        for event in run:
+            line = encode(event if event.script is None else replace(event, script=None))
+            if not _fits(line, f"`{event.kind}` event", event):
+                continue
+            if size + len(line) > MESSAGE_BYTES:
                 yield cluster.encode(), b"\n".join(lines)
                 lines, size = [], 0
             lines.append(line)
             size += len(line) + 1
-        yield cluster.encode(), b"\n".join(lines)
+        if lines:
+            yield cluster.encode(), b"\n".join(lines)
 
 
-def _deliver(producer: KafkaProducer, topic: str, events: list[Event], stop: threading.Event) -> bool:
-    """Send a batch, and wait until it is confirmed. False if told to stop while the broker is not answering."""
-    for key, value in messages(events):
-        # One at a time: were a message to fail and the next to arrive, the engine would skip the first when resent.
-        confirmation = producer.send(topic, key=key, value=value)
-        done = threading.Event()
-        confirmation.add_both(lambda _, done=done: done.set())
-        while not done.wait(1):
-            if stop.is_set():
-                return False
-        confirmation.get()
-    return True
+def _fits(value: bytes, what: str, event: Event) -> bool:
+    """What the broker would refuse must be left out, or it would stop the feed at every restart."""
+    if len(value) > MESSAGE_BYTES:
+        job = event.job and event.job.job_id
+        log.warning("The %s of job %s is not sent: it has %d bytes, over %d.", what, job, len(value), MESSAGE_BYTES)
+    return len(value) <= MESSAGE_BYTES
+
+
+class _Scripts:
+    """Many jobs share a script. It is sent again only now and then, so that one in use outlives the topic's retention."""
+
+    def __init__(self) -> None:
+        self._sent: set[bytes] = set()
+        self._since = time.monotonic()
+
+    def new(self, events: list[Event]) -> list[tuple[bytes, bytes]]:
+        """The texts not sent lately, each under its SHA-256 in hexadecimal."""
+        if time.monotonic() - self._since > _SCRIPT_REPEAT_SECONDS:
+            self._sent, self._since = set(), time.monotonic()
+        found = []
+        for event in events:
+            if event.script:
+                text = event.script.encode(errors="replace")
+                key = hashlib.sha256(text).hexdigest().encode()
+                if key not in self._sent and _fits(text, "script", event):
+                    found.append((key, text))
+                self._sent.add(key)
+        return found
+
+
+class _Bookmark:
+    """The position after the last confirmed batch. Storing it takes two syncs, which a busy log can't pay by the line."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.position = _load(path)
+        self._stored = True
+        self._stored_at = time.monotonic()
+
+    def move(self, position: dict[str, Any], *, after_events: bool) -> None:
+        moved = position != self.position
+        self.position, self._stored = position, self._stored and not moved
+        # A source that moves with no events may be fixing how it numbers the next, which must not go out before that.
+        if (moved and not after_events) or time.monotonic() - self._stored_at >= STORE_SECONDS:
+            self.store()
+
+    def store(self) -> None:
+        if self._stored:
+            return
+        try:
+            write_atomically(self._path, orjson.dumps(self.position))
+        except OSError as error:
+            raise InputError(f"{self._path}: cannot be written ({error.strerror}). Check the disk.") from None
+        self._stored, self._stored_at = True, time.monotonic()
 
 
 def _load(path: Path) -> dict[str, Any] | None:
@@ -110,10 +161,3 @@ def _load(path: Path) -> dict[str, Any] | None:
     if not isinstance(saved, dict):
         raise InputError(f"{path}: the saved position is damaged. Delete it to send the logs again from their start.")
     return saved
-
-
-def _store(path: Path, position: dict[str, Any]) -> None:
-    try:
-        write_atomically(path, orjson.dumps(position))
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror}). Check the disk, then restart.") from None

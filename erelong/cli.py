@@ -5,32 +5,49 @@ from __future__ import annotations
 import gc
 import logging
 import os
+import re
 import sys
 import threading
-from importlib.metadata import version
+from importlib.metadata import distributions, requires, version
 from typing import Annotated, NoReturn
 
 import typer
 
 from connectors.brokers import BrokerError
 from connectors.errors import InputError
+from erelong import logs
 from erelong.commands.backtest import backtest
-from erelong.commands.common import say
+from erelong.commands.configurable import make_configurable
 from erelong.commands.connect import connect
 from erelong.commands.demo import demo
+from erelong.commands.doctor import doctor
+from erelong.commands.groups import with_groups
 from erelong.commands.jobs import jobs
+from erelong.commands.log_options import log_options
+from erelong.commands.pseudonymise import pseudonymise
+from erelong.commands.schema import schema
 from erelong.commands.serve import serve
+from erelong.commands.trainer import trainer
 from erelong.commands.worker import worker
 from predictors.records import RecordError
 from streams.errors import ServiceError
 
+log = logging.getLogger(__name__)
+
+_long_running = with_groups(logs=log_options)
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo)
 app.command()(jobs)
+app.command()(doctor)
 app.command()(backtest)
-app.command()(serve)
-app.command()(connect)
-app.command()(worker)
+app.command()(_long_running(serve))
+app.command()(_long_running(connect))
+app.command()(_long_running(worker))
+app.command()(_long_running(trainer))
+app.command()(pseudonymise)
+app.command()(schema)
+make_configurable(app)
 
 
 def _print_version(asked: bool) -> None:
@@ -48,31 +65,10 @@ def _root(
     """Forecast when a cluster job will start and how long it will run."""
 
 
-class _OneLine(logging.Handler):
-    """Shows a log record, ours or a library's, as a line with no traceback."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno < logging.WARNING:
-            say(record.getMessage())
-        else:
-            say(f"warning: {record.getMessage()}", style="yellow")
-
-
-def _configure_logging(debug: bool) -> None:
-    if debug:
-        logging.basicConfig(level=logging.INFO)
-        return
-    # The Kafka clients log every retry as an error. What matters comes back as an exception.
-    logging.basicConfig(level=logging.CRITICAL, handlers=[_OneLine()])
-    for package in ("connectors", "erelong", "predictors", "streams"):
-        logging.getLogger(package).setLevel(logging.INFO)
-    threading.excepthook = _report_dead_thread
-
-
 def _report_dead_thread(death: threading.ExceptHookArgs) -> None:
     # Not for a cancellation, which is how Faust's thread ends when it is stopped while Kafka is away.
     if isinstance(death.exc_value, Exception):
-        say(f"warning: {_explain(death.exc_value)}", style="yellow")
+        log.warning("%s", _explain(death.exc_value), exc_info=death.exc_value)
 
 
 def _explain(error: Exception) -> str:
@@ -81,13 +77,23 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OSError):
         reason = error.strerror or str(error)
         return f"{error.filename}: {reason}" if error.filename else reason
+    if isinstance(error, ModuleNotFoundError) and (missing := _missing_libraries()):
+        return (
+            f"this command needs the full install, and this one lacks {', '.join(missing)}. An install for the head "
+            "node runs only connect, jobs and doctor. For the rest, run `pip install .` in erelong's source folder."
+        )
     return f"unexpected {type(error).__name__}: {error}. Run again with ERELONG_DEBUG=1 for a traceback to report."
+
+
+def _missing_libraries() -> list[str]:
+    names = [re.split(r"[^\w.-]", line)[0] for line in requires("erelong") or () if "extra ==" not in line]
+    return [name for name in names if not any(distributions(name=name))]
 
 
 def main() -> NoReturn:
     """Run the command line. Exits 0 on success, 1 on failure and 2 on bad usage."""
-    debug = bool(os.environ.get("ERELONG_DEBUG"))
-    _configure_logging(debug)
+    logs.configure()
+    threading.excepthook = _report_dead_thread
     # Engines hold many objects and make few cycles, so the default pace of collection only costs time.
     gc.set_threshold(100_000)
     try:
@@ -104,7 +110,5 @@ def main() -> NoReturn:
         # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
-        if debug:
-            raise
-        say(f"error: {_explain(error)}", style="red")
+        log.error("%s", _explain(error), exc_info=error)
     sys.exit(1)

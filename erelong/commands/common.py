@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import Annotated, Self
 
 import typer
 from rich.console import Console
 
 from connectors.capacity import parse_capacities
 from connectors.errors import InputError, Rejected
+from erelong import logs
 
-if TYPE_CHECKING:
-    pass
+log = logging.getLogger("erelong")
 
 # Job names and paths may hold brackets and colons, which must stay text.
 stdout = Console(markup=False, emoji=False, highlight=False)
-stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+stderr = logs.stderr
 
 Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Scheduler logs: plain, .gz or .xz.")]
 Capacity = Annotated[
@@ -41,12 +42,11 @@ CheckpointEvery = Annotated[
 
 DEFAULT_LISTEN = "127.0.0.1:8642"
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
 
 def say(text: str, style: str | None = None) -> None:
-    """Tell the user something, on standard error. Escape codes from a log never reach the terminal."""
-    stderr.print(_CONTROL.sub("?", text), style=style, soft_wrap=True)
+    """Tell the user something, through the log. Yellow marks a warning, and red an error."""
+    level = {"yellow": "warning", "red": "error"}.get(style or "", "info")
+    getattr(log, level)("%s", text.removeprefix(f"{level}: "))
 
 
 def capacities(texts: list[str] | None) -> dict[str, int]:
@@ -75,9 +75,9 @@ class RejectReporter:
     def __call__(self, rejected: Rejected) -> None:
         self.count += 1
         if self.count <= self._shown:
-            say(f"warning: {rejected}", style="yellow")
+            log.warning("%s", rejected, extra={"file": rejected.file, "line": rejected.line})
         elif self.count == self._shown + 1:
-            say("warning: further unreadable records are counted, but not shown", style="yellow")
+            log.warning("further unreadable records are counted, but not shown")
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,10 @@
+"""The HTTP service, the same for `serve` and `worker`.
+
+A request passes the `guard`, and reaches one of the `routes`. That asks the `directory`, which answers from this
+process's engines or from the worker that has the cluster.
+"""
+
+from streams.http.directory import Runner
+from streams.http.server import listening
+
+__all__ = ["Runner", "listening"]

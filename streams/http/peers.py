@@ -1,0 +1,70 @@
+"""Asking another worker, over the routes that clients use."""
+
+from __future__ import annotations
+
+import logging
+from typing import Self, TypeVar
+
+import aiohttp
+from msgspec import Struct
+from yarl import URL
+
+from predictors.records import RecordError, decode, encode
+from streams.http.replies import RequestError, try_later
+
+log = logging.getLogger(__name__)
+
+FORWARDED = "Erelong-Forwarded"
+"""A request with this header is answered from the worker's own clusters, so that none goes in circles."""
+PEER_SECONDS = 5
+
+R = TypeVar("R", bound=Struct)
+
+
+class _Failure(Struct):
+    error: str
+
+
+class Peers:
+    """The workers of one group share a read token."""
+
+    def __init__(self, read_token: str | None) -> None:
+        headers = {FORWARDED: "1"} | ({"Authorization": f"Bearer {read_token}"} if read_token else {})
+        self._session = aiohttp.ClientSession(
+            headers=headers,
+            timeout=aiohttp.ClientTimeout(total=PEER_SECONDS),
+            # A worker that hangs must not use up the connections to the others.
+            connector=aiohttp.TCPConnector(limit=0, limit_per_host=32),
+        )
+        self._failing: set[str] = set()
+
+    async def ask(self, worker: str, path: str, kind: type[R], body: Struct | None = None) -> R:
+        """The answer to a GET or, with a `body`, a POST. `path` is already percent-encoded."""
+        url = URL(worker.rstrip("/") + path, encoded=True)
+        try:
+            async with self._session.request(
+                "GET" if body is None else "POST", url, data=body and encode(body), allow_redirects=False
+            ) as response:
+                status, content = response.status, await response.read()
+            answer = decode(content, kind) if status == 200 else decode(content, _Failure)
+        except (aiohttp.ClientError, TimeoutError, RecordError) as error:
+            self._report(worker, f"gives no answer ({str(error) or 'timed out'})")
+            raise try_later(f"the worker at {worker} does not answer, and its clusters may be moving") from None
+        if status in (401, 403):
+            self._report(worker, "refuses this one. Give all workers the same read token")
+            raise RequestError(502, f"the worker at {worker} refuses this one: their read tokens differ")
+        self._failing.discard(worker)
+        if isinstance(answer, _Failure):
+            raise RequestError(status, answer.error, {"Retry-After": "2"} if status == 503 else None)
+        return answer
+
+    def _report(self, worker: str, problem: str) -> None:
+        if worker not in self._failing:
+            self._failing.add(worker)
+            log.warning("The worker at %s %s.", worker, problem)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()

@@ -1,0 +1,60 @@
+"""The routes behind their guard, on a port."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from streams.access import Access
+from streams.clusters import EngineThread
+from streams.errors import ServiceError
+from streams.http.directory import Directory, Runner
+from streams.http.guard import admit
+from streams.http.peers import FORWARDED, Peers
+from streams.http.replies import errors_as_json
+from streams.http.routes import ROUTES, Route
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def listening(access: Access, engines: EngineThread, runner: Runner) -> AsyncIterator[str]:
+    """Serve the routes during the block. Yields the URL, whose port is the real one where 0 was asked for."""
+    async with AsyncExitStack() as stack:
+        peers = await stack.enter_async_context(Peers(access.read_token))
+        directory = Directory(engines, runner, peers, access.private)
+        app = web.Application(middlewares=[errors_as_json])
+        app.add_routes(web.route(route.method, route.path, _guarded(route, access, directory)) for route in ROUTES)
+        server = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+        await server.setup()
+        stack.push_async_callback(server.cleanup)
+        url = await _bind(server, *access.listen)
+        log.info("Listening on %s", url, extra={"url": url})
+        yield url
+
+
+def _guarded(route: Route, access: Access, directory: Directory) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        admit(access, request, route.needs)
+        response = await route.handler(request, replace(directory, forwarded=FORWARDED in request.headers))
+        response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
+        return response
+
+    return handle
+
+
+async def _bind(server: web.AppRunner, host: str, port: int) -> str:
+    shown = f"[{host}]" if ":" in host else host
+    try:
+        await web.TCPSite(server, host, port).start()
+    except OSError as error:
+        # Failed look-ups have negative numbers, and their own text.
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
+        raise ServiceError(f"cannot listen on {shown}:{port}: {reason}. Give --listen another address.") from None
+    return f"http://{shown}:{server.addresses[0][1]}"

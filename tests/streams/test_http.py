@@ -1,0 +1,252 @@
+"""The routes on real ports, with real engines. `Member` stands where a worker's group membership would."""
+
+import asyncio
+import gzip
+import json
+import socket
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import wraps
+from pathlib import Path
+
+import aiohttp
+import pytest
+from yarl import URL
+
+from predictors.records import encode
+from predictors.settings import Settings
+from streams.access import Access
+from streams.clusters import Clusters, EngineThread
+from streams.config import Config
+from streams.errors import ServiceError
+from streams.http import listening, peers
+from streams.http.routes import ROUTES
+from streams.http.routes.events import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
+
+READ, INGEST = "read-0123456789abcdef", "ingest-0123456789abcdef"
+NOW = 1_700_000_000
+
+
+def event(job_id="1", cluster="east", kind="submitted", time=NOW, **fields):
+    job = {"job_id": job_id, "cluster": cluster, "submit_time": NOW, "cpus": 2} | fields
+    return json.dumps({"cluster": cluster, "time": time, "kind": kind, "job": job})
+
+
+class Member:
+    unreadable = 0
+
+    def __init__(self, engines, session):
+        self.engines, self._session = engines, session
+        self.owners, self.ingested, self.caught_up = {}, [], True
+
+    async def ready(self):
+        return self.caught_up
+
+    async def owner(self, cluster):
+        return self.owners.get(cluster)
+
+    async def peers(self):
+        return sorted(set(self.owners.values()))
+
+    async def ingest(self, events):
+        self.ingested += events
+        await self.apply(*(encode(one).decode() for one in events))
+
+    async def apply(self, *lines):
+        await self.engines.call(Clusters.apply, "\n".join(lines).encode(), None, "test")
+
+    async def ask(self, path, body=None, token=None, method=None, **headers):
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
+        method = method or ("GET" if body is None else "POST")
+        data = json.dumps(body) if isinstance(body, dict) else body
+        url = URL(self.url + path, encoded=True)
+        async with self._session.request(method, url, data=data, headers=headers) as response:
+            self.headers, text = response.headers, await response.text()
+        return response.status, json.loads(text) if response.content_type == "application/json" else text
+
+
+@asynccontextmanager
+async def member(*lines, **rules):
+    access = Access(listen=("127.0.0.1", 0), **rules)
+    async with AsyncExitStack() as stack:
+        config = Config(state=Path(), access=access, settings=Settings(members=("last2",)))
+        engines = stack.enter_context(EngineThread(config))
+        one = Member(engines, await stack.enter_async_context(aiohttp.ClientSession()))
+        for line in lines:
+            await one.apply(line)
+        one.url = await stack.enter_async_context(listening(access, engines, one))
+        yield one
+
+
+@asynccontextmanager
+async def pair(**rules):
+    async with member(event(), **rules) as east, member(event("7+1/a", "west ø", user="ada"), **rules) as west:
+        east.owners, west.owners = {"west ø": west.url}, {"east": east.url}
+        yield east, west
+
+
+WEST_JOB = "/v1/clusters/west%20%C3%B8/jobs/7%2B1%2Fa"
+
+
+def in_loop(test):
+    @wraps(test)
+    def run(*args, **kwargs):
+        asyncio.run(test(*args, **kwargs))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("host", "rules", "hint"),
+    [
+        ("0.0.0.0", {}, "not loopback"),
+        ("::", {"ingest_token": INGEST}, "not loopback"),
+        ("127.example.org", {}, "not loopback"),
+        ("127.0.0.1", {"private": True}, "needs a read token"),
+        ("127.0.0.1", {"private": True, "allow_anonymous": True}, "needs a read token"),
+        ("127.0.0.1", {"read_token": "short"}, "16 or more"),
+        ("127.0.0.1", {"read_token": READ, "ingest_token": READ}, "the same"),
+        ("127.0.0.1", {"read_token": READ, "allow_anonymous": True}, "contradict"),
+    ],
+)
+def test_an_unsafe_combination_is_refused_before_anything_listens(host, rules, hint):
+    with pytest.raises(ServiceError, match=hint):
+        Access(listen=(host, 0), **rules)
+
+
+def test_a_token_or_an_opt_out_allows_any_address_and_no_token_is_printed():
+    assert Access(listen=("0.0.0.0", 0), allow_anonymous=True).read_token is None
+    assert "0123" not in repr(Access(listen=("0.0.0.0", 0), read_token=READ, ingest_token=INGEST))
+
+
+@in_loop
+async def test_each_route_needs_its_own_token_except_the_probes():
+    async with member(event(), read_token=READ, ingest_token=INGEST, private=True) as service:
+        for route in ROUTES:
+            path = route.path.format(cluster="east", job_id="1")
+            right = {"/healthz": "any", "/readyz": "any", "/v1/events": INGEST}.get(path, READ)
+            for token in (None, READ, INGEST, READ[:-1], f"{READ}ø"):
+                status, _ = await service.ask(path, token=token, method=route.method)
+                assert (status == 401) == (right not in ("any", token)), (path, token)
+                assert ("WWW-Authenticate" in service.headers) == (status == 401)
+        assert await service.ask("/readyz") == (200, {"ready": True})
+        assert (await service.ask("/", **{"Erelong-Forwarded": "1"}))[0] == 401
+
+
+@in_loop
+async def test_with_no_token_a_foreign_host_name_is_refused():
+    async with member() as closed, member(allow_anonymous=True) as opened:
+        for host, status in [("localhost:80", 200), ("[::1]:80", 200), ("127.0.0.1", 200), ("rebound.example", 403)]:
+            assert (await closed.ask("/", Host=host))[0] == status
+            assert (await opened.ask("/", Host=host))[0] == 200
+
+
+@in_loop
+async def test_private_mode_shows_nothing_that_names_anyone():
+    names = {field: f"secret-{field}" for field in ("user", "name", "account", "qos", "reason")}
+    names |= {"attributes": {"secret-key": "secret-path"}, "results": {"log": "secret-log"}}
+    ended = event(kind="ended", time=NOW + 9, start_time=NOW, end_time=NOW + 9, state="completed", **names)
+    async with member(event(**names), ended, event("2", **names), read_token=READ, private=True) as service:
+        for job_id in "12":
+            for route in ROUTES:
+                if route.needs == "read":
+                    path = route.path.format(cluster="east", job_id=job_id)
+                    status, answer = await service.ask(path, {"cpus": 2} if route.method == "POST" else None, READ)
+                    assert status != 401
+                    assert "secret" not in str(answer), path
+        view = (await service.ask("/v1/clusters/east/jobs/2", token=READ))[1]
+        assert (view["job"]["cpus"], view["forecast"]["job_id"]) == (2, "2")
+
+
+@in_loop
+async def test_events_are_off_until_there_is_an_ingest_token():
+    async with member(read_token=READ) as service:
+        assert (await service.ask("/v1/events", event(), READ))[0] == 403
+        assert service.ingested == []
+
+
+@in_loop
+async def test_events_are_stored_without_their_scripts():
+    async with member(ingest_token=INGEST) as service:
+        scripted = json.loads(event("3")) | {"script": "export KEY=hunter2"}
+        assert await service.ask("/v1/events", f"{event()}\r\n\r\n{event('2')}\r\n", INGEST) == (200, {"accepted": 2})
+        assert await service.ask("/v1/events", json.dumps(scripted, indent=2), INGEST) == (200, {"accepted": 1})
+        assert [(one.job.job_id, one.script) for one in service.ingested] == [("1", None), ("2", None), ("3", None)]
+        assert (await service.ask("/v1/clusters/east/jobs/3"))[0] == 200
+
+
+@in_loop
+async def test_each_bad_line_is_reported_and_none_of_its_batch_is_stored():
+    release = {"cluster": "east", "time": NOW, "kind": "release", "release": {"model": "trees", "cut": 1}}
+    bad = {
+        "{": "not JSON",
+        event(cpus="many"): "cpus",
+        json.dumps(release): "only a trainer",
+        event(time=int(time.time()) + 10**6): "a day ahead",
+        event(name="x" * 300_000): "limit",
+    }
+    async with member(ingest_token=INGEST) as service:
+        status, answer = await service.ask("/v1/events", "\n".join([event(), *bad]), INGEST)
+        assert (status, service.ingested) == (400, [])
+        assert [one["line"] for one in answer["rejected"]] == [2, 3, 4, 5, 6]
+        assert all(hint in one["reason"] for one, hint in zip(answer["rejected"], bad.values(), strict=True))
+
+
+@in_loop
+async def test_a_batch_has_limits_that_compression_does_not_lift():
+    async with member(ingest_token=INGEST) as service:
+        assert (await service.ask("/v1/events", "", INGEST))[0] == 400
+        assert (await service.ask("/v1/events", "{}\n" * (MAX_BATCH_EVENTS + 1), INGEST))[0] == 413
+        packed = gzip.compress(b" " * (MAX_BATCH_BYTES + 1))
+        assert (await service.ask("/v1/events", packed, INGEST, **{"Content-Encoding": "gzip"}))[0] == 413
+
+
+@in_loop
+async def test_any_worker_answers_as_the_owner_does():
+    async with pair(read_token=READ) as (east, west):
+        questions = [(WEST_JOB, None), (f"{WEST_JOB}0", None), ("/v1/forecast", {"cluster": "west ø", "cpus": 4})]
+        answers = [await east.ask(path, body, READ) for path, body in questions]
+        assert answers == [await west.ask(path, body, READ) for path, body in questions]
+        assert [status for status, _ in answers] == [200, 404, 200]
+        assert list((await east.ask("/", token=READ))[1]["clusters"]) == ["east", "west ø"]
+        for path, body, status in [("/v1/forecast", {}, 400), ("/v1/clusters/north/jobs/1", None, 404)]:
+            got, answer = await east.ask(path, body, READ)
+            assert (got, answer["error"][-12:]) == (status, "east, west ø")
+
+
+@in_loop
+async def test_the_only_cluster_need_not_be_named_on_a_worker_that_has_none():
+    async with member() as idle, member(event()) as east:
+        idle.owners = {"east": east.url}
+        assert (await idle.ask("/v1/forecast", {"cpus": 4}))[1]["cluster"] == "east"
+
+
+@in_loop
+async def test_a_takeover_is_503_with_retry_after():
+    async with pair() as (east, west):
+        west.owners["west ø"] = east.url  # each takes the other for the owner
+        assert ((await east.ask(WEST_JOB))[0], east.headers["Retry-After"]) == (503, "2")
+        east.owners, east.caught_up = {}, False  # it is the owner now, and still loading
+        assert ((await east.ask(WEST_JOB))[0], east.headers["Retry-After"]) == (503, "2")
+
+
+@in_loop
+async def test_a_worker_that_hangs_or_is_gone_is_named(monkeypatch):
+    monkeypatch.setattr(peers, "PEER_SECONDS", 0.2)
+    async with member(event()) as east:
+        with socket.create_server(("127.0.0.1", 0)) as silent:
+            east.owners["west ø"] = url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+            assert (await east.ask(WEST_JOB))[0] == 503
+        assert (await east.ask(WEST_JOB))[0] == 503
+        assert (await east.ask("/v1/forecast", {}))[0] == 503
+        overview = (await east.ask("/"))[1]
+        assert (list(overview["clusters"]), overview["unreachable"]) == (["east"], [url])
+
+
+@in_loop
+async def test_workers_with_different_tokens_say_so():
+    async with member(read_token=READ) as east, member(read_token=READ.upper()) as west:
+        east.owners["west ø"] = west.url
+        status, answer = await east.ask(WEST_JOB, token=READ)
+        assert (status, "tokens differ" in answer["error"]) == (502, True)
