@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Meta, Struct
 
+from connectors.formats.htcondor.classad import Ad, amount
 from connectors.times import YEARS, unix_seconds
 
 _DAY = 86400
@@ -68,7 +69,9 @@ class Note(Struct, kw_only=True):
     stamp: Stamp
     time: int
     """Good only for the gap between two notes of a file, until a `Calendar` has set it."""
-    ad: dict[str, str | int | float] = {}
+    fraction: float = 0
+    """Of a second, where the log has it."""
+    ad: Ad = {}
     joined: bool = False
     """Whether the 028 event that follows it has been seen."""
 
@@ -89,7 +92,7 @@ def join(earlier: Note, later: Note) -> bool:
 
 def merge(files: Iterable[Sequence[Note]]) -> list[Note]:
     """The dated notes of several files as one log. A user's log repeats events of the global one."""
-    ordered = sorted(filter(None, files), key=lambda notes: (notes[0].time, _sequence(notes[0]), notes[-1].time))
+    ordered = sorted(filter(None, files), key=_file_order)
     tagged = sorted(((note, index) for index, notes in enumerate(ordered) for note in notes), key=lambda n: n[0].time)
     merged: list[Note] = []
     seen: dict[tuple[str, object, int], tuple[Note, int]] = {}
@@ -111,10 +114,10 @@ def merge(files: Iterable[Sequence[Note]]) -> list[Note]:
     return merged
 
 
-def _sequence(first: Note) -> float:
-    """A rotated file's number, from its header."""
-    number = first.ad.get("sequence", 0)
-    return 0 if isinstance(number, str) else number
+def _file_order(notes: Sequence[Note]) -> tuple[float, ...]:
+    """A header's own time is no guide, since rotation rewrites it. In JSON and XML, its number is lost then too."""
+    first = next((note for note in notes if note.code != Code.HEADER), notes[0])
+    return first.time, amount(notes[0].ad, "sequence") or 0, notes[-1].time, first.fraction
 
 
 class Calendar(Struct):

@@ -1,0 +1,128 @@
+"""What event logs and ads each tell of one job, as one story for each attempt."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from connectors.formats.htcondor.sightings import Sighting
+from connectors.story import ENDED, Story
+from predictors.records import Job
+
+_DAY = 86400
+_ZONE_STEP, _SLACK = 900, 5
+_LASTING = ("user", "name", "account", "cpus", "gpus")
+_LIMITS = ("memory_requested_bytes", "time_limit_seconds")
+"""These are raised between attempts, to suit what the last one needed, so no attempt may borrow a later one's."""
+_OUTCOME = ("start_time", "end_time", "runtime_seconds", "cpu_seconds", "memory_used_bytes")
+
+
+def last_moment(job: Job) -> float:
+    return job.end_time or job.start_time or job.submit_time or 0
+
+
+def is_same_job(story: Story, sightings: Sequence[Sighting]) -> bool:
+    """Whether a story with these ads' job id is of their job. Ids are reused, and a log's zone may be given wrongly."""
+    job = story.job
+    if story.origin and story.origin != sightings[0].stories[0].origin:
+        return False
+    if job.end_time is not None and job.end_time < sightings[0].queued_at - _DAY:
+        return False
+    if any(sighting.left for sighting in sightings) and last_moment(job) > max(s.time for s in sightings) + _DAY:
+        return False
+    return last_moment(job) >= sightings[0].queued_at - _DAY
+
+
+def reconcile(known: Sequence[Story], sighted: Sequence[Story], *, keep_keys: bool = False) -> list[Story]:
+    """The attempts in order. Where stories differ, the one given first is believed, unless a later one got further."""
+    attempts = list(known)
+    for story in sighted:
+        if (index := _index_of(story.job, [each.job for each in attempts])) is None:
+            attempts.append(story)
+        else:
+            attempts[index] = _merged(attempts[index], story, keep_keys)
+    if sighted:
+        attempts = [_filled(story, sighted[0], _LASTING) for story in attempts]
+    attempts.sort(key=lambda story: (story.job.start_time or last_moment(story.job), story.job.attempt))
+    for index in range(1, len(attempts)):
+        attempts[index - 1 : index + 1] = _in_turn(attempts[index - 1], attempts[index])
+    return attempts
+
+
+def _index_of(job: Job, known: Sequence[Job]) -> int | None:
+    """Attempts' numbers agree unless a log began late or has a gap. Then their times must."""
+    tests = (
+        lambda other: other.attempt == job.attempt and _shifted(other.start_time, job.start_time) is not False,
+        lambda other: _close(other.start_time, job.start_time) and _close(other.end_time, job.end_time) is not False,
+        lambda other: other.start_time is None and _close(other.end_time, job.end_time),
+        lambda other: other.start_time is None and other.end_time is None and last_moment(other) <= last_moment(job),
+    )
+    return next((index for test in tests for index, other in enumerate(known) if test(other)), None)
+
+
+def _close(one: float | None, other: float | None) -> bool | None:
+    return None if one is None or other is None else abs(one - other) <= 1
+
+
+def _shifted(one: float | None, other: float | None) -> bool | None:
+    """Whether two times are the same, or would be in another zone."""
+    if one is None or other is None:
+        return None
+    return abs(one - other) < _DAY and (one - other + _SLACK) % _ZONE_STEP <= 2 * _SLACK
+
+
+def _merged(first: Story, second: Story, keep_key: bool) -> Story:
+    job, other = first.job, second.job
+    if second.stage > first.stage:
+        outcome: dict[str, Any] = {name: getattr(other, name) for name in (*_OUTCOME, "state", "results")}
+        job = replace(job, **outcome | {"start_time": job.start_time or other.start_time})
+        first = replace(first, request=first.request or first.job.request())
+    elif second.stage == first.stage == ENDED and _close(job.end_time, other.end_time):
+        job = replace(job, **_blanks(job, other, _OUTCOME))
+    first = replace(first, job=job)
+    if other.submit_time is not None and not keep_key:
+        # The first lacks the time at which this attempt was queued, or has only the job's own.
+        unknown = job.submit_time is None or (
+            first.request is None and first.held and other.submit_time > job.submit_time
+        )
+        if unknown and other.submit_time <= (job.start_time or last_moment(job)):
+            first = _submitted_at(replace(first, held=second.held), other.submit_time)
+    return _filled(first, second, _LIMITS).as_attempt(other.attempt)
+
+
+def _filled(story: Story, sighted: Story, names: Sequence[str]) -> Story:
+    """An event log names neither owner nor request unless it is set up to. Any ad of the job does."""
+
+    def fill(job: Job) -> Job:
+        blanks = _blanks(job, sighted.job, names)
+        return replace(job, attributes=sighted.job.attributes | job.attributes, **blanks)
+
+    job = replace(fill(story.job), **_blanks(story.job, sighted.job, ("priority",)))
+    return replace(story, job=job, request=story.request and fill(story.request), origin=sighted.origin)
+
+
+def _blanks(job: Job, other: Job, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(other, name) for name in names if getattr(job, name) is None}
+
+
+def _in_turn(earlier: Story, later: Story) -> tuple[Story, Story]:
+    """Another attempt shows that the one before was not the end of the job, and begins where that ended."""
+    job, since = earlier.job, later.job.submit_time
+    if job.state not in ("timeout", "out_of_memory"):
+        end = job.end_time or max(since or later.job.start_time or 0, last_moment(job))
+        earlier = replace(earlier, job=replace(job, state="requeued", end_time=end))
+    if since is not None and job.submit_time is not None and since <= job.submit_time:
+        # Attempts are told apart by the second of their submit, so no two may share one.
+        later = _submitted_at(later, max(last_moment(earlier.job), job.submit_time + 1))
+    return earlier, later.as_attempt(job.attempt + 1)
+
+
+def _submitted_at(story: Story, time: float) -> Story:
+    job = replace(story.job, submit_time=time, eligible_time=None if story.held else time)
+    if job.start_time is not None and job.start_time < time:
+        job = replace(job, start_time=time)
+    if job.end_time is not None and job.end_time < time:
+        job = replace(job, end_time=time)
+    return replace(story, job=job, request=story.request and replace(story.request, submit_time=time))

@@ -1,0 +1,148 @@
+"""The events and ads of one schedd to attempts of jobs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from connectors.formats.base import trim
+from connectors.formats.htcondor.events import Calendar, Code, Note, header_year, latest_year, merge
+from connectors.formats.htcondor.jobs import OpenJob, advance, queued
+from connectors.formats.htcondor.reconcile import is_same_job, last_moment, reconcile
+from connectors.formats.htcondor.request import HELD, Requests
+from connectors.formats.htcondor.sightings import Sighting, Witness
+from connectors.options import ReadOptions
+from connectors.story import Story
+from connectors.times import find_zone
+
+MOST_OPEN, MOST_CLOSED = 100_000, 10_000
+
+
+class _State(Struct):
+    calendar: Calendar = msgspec.field(default_factory=Calendar)
+    open: dict[str, OpenJob] = {}
+    closed: dict[str, int] = {}
+    """When recent jobs left the queue, so that a repeated event does not bring one back."""
+
+
+class HtcondorTracker:
+    def __init__(self, options: ReadOptions, saved: Any) -> None:
+        self._options, self._zone = options, find_zone(options.timezone)
+        self._requests = Requests(options)
+        self._state = msgspec.convert(saved or {}, _State)
+
+    def replay(self, files: Sequence[Sequence[Note | Sighting]], now: float) -> Iterable[Story]:
+        logs = [notes for records in files if (notes := [each for each in records if isinstance(each, Note)])]
+        self._date(logs, now)
+        by_id: dict[str, dict[str, Story]] = defaultdict(dict)
+        for note in merge(logs):
+            by_id[note.job_id] |= {story.job.key: story for story in self._apply(note)}
+
+        by_job: dict[tuple[str, int, str | None], list[Sighting]] = defaultdict(list)
+        for sighting in (each for records in files for each in records if isinstance(each, Sighting)):
+            by_job[sighting.job_id, sighting.queued_at, sighting.stories[0].origin].append(sighting)
+        stories = []
+        for sightings in sorted(by_job.values(), key=lambda each: max(sighting.time for sighting in each)):
+            sightings.sort(key=lambda sighting: (sighting.witness, -sighting.time))
+            logged = by_id[sightings[0].job_id]
+            known = [logged.pop(key) for key, story in list(logged.items()) if is_same_job(story, sightings)]
+            attempts = reconcile(known, [story for sighting in sightings for story in sighting.stories])
+            self._settle(attempts[-1], sightings, logged=bool(known))
+            stories += attempts
+        self._forget()
+        return stories + [story for logged in by_id.values() for story in logged.values()]
+
+    def add(self, record: Note | Sighting, now: float) -> Sequence[Story]:
+        if isinstance(record, Sighting):
+            stories = self._sight(record)
+        else:
+            calendar = self._state.calendar
+            if calendar.year is None:
+                calendar.year = self._options.year or header_year([record]) or latest_year([record], self._zone, now)
+            calendar.date(record, self._zone)
+            stories = self._apply(record)
+        self._forget()
+        return stories
+
+    def snapshot(self) -> Any:
+        return msgspec.to_builtins(self._state)
+
+    def _forget(self) -> None:
+        trim(MOST_OPEN, self._state.open)
+        trim(MOST_CLOSED, self._state.closed)
+
+    def _date(self, files: Sequence[Sequence[Note]], now: float) -> None:
+        earliest = min(filter(None, map(header_year, files)), default=0)
+        for notes in files:
+            year = header_year(notes)
+            if self._options.year:
+                year = self._options.year + (year or earliest) - earliest
+            calendar = Calendar(year or latest_year(notes, self._zone, now))
+            for note in notes:
+                calendar.date(note, self._zone)
+            if calendar.latest >= self._state.calendar.latest:
+                self._state.calendar = calendar
+
+    def _apply(self, note: Note) -> list[Story]:
+        """The stories that a note changes."""
+        state, requests, job_id = self._state, self._requests, note.job_id
+        job = state.open.get(job_id)
+        if note.code == Code.SUBMIT:
+            if note.time <= (job.latest if job else state.closed.get(job_id, -1)):
+                return []
+            state.closed.pop(job_id, None)  # the id is being used again
+            request = requests.describe(requests.blank(job_id), note.ad)
+            job = state.open[job_id] = OpenJob(queued(request, note.time, note.ad.get("jobstatus") == HELD), note.time)
+            return [job.story]
+
+        leaves = note.code in (Code.TERMINATE, Code.ABORT)
+        if job is None:
+            if job_id in state.closed or not (leaves or note.code == Code.EXECUTE):
+                return []
+            unknown = requests.blank(job_id)
+            request = unknown if leaves else requests.describe(unknown, note.ad).request()
+            job = state.open[job_id] = OpenJob(Story(unknown, request=request), note.time)
+        if note.time < job.latest and not leaves:
+            return []  # told already, by another file
+        job.latest, job.logged = max(job.latest, note.time), True
+        stories = advance(job, note, requests)
+        if leaves:
+            del state.open[job_id]
+            state.closed[job_id] = job.latest
+        return stories
+
+    def _sight(self, sighting: Sighting) -> list[Story]:
+        """The stories that an ad changes as it arrives. What has been told keeps its key."""
+        job, closed_at = self._state.open.get(sighting.job_id), self._state.closed.get(sighting.job_id, -1)
+        if job and not is_same_job(job.story, [sighting]):
+            job = None
+        if job is None:
+            if max(sighting.queued_at, *(story.job.start_time or 0 for story in sighting.stories)) <= closed_at:
+                return []
+            stories = list(sighting.stories)
+        elif job.logged and sighting.witness != Witness.HISTORY:
+            return []  # the event log is about to say the same, and says it better
+        else:
+            fresh = [story for story in sighting.stories if story.job.attempt >= job.story.job.attempt]
+            stories = reconcile([job.story], fresh, keep_keys=True)
+        self._settle(stories[-1], [sighting], logged=bool(job and job.logged))
+        return stories
+
+    def _settle(self, last: Story, sightings: Sequence[Sighting], *, logged: bool) -> None:
+        """Note whether a job is still in the queue, so that later events carry on from its last attempt."""
+        state, job_id, latest = self._state, last.job.job_id, int(last_moment(last.job))
+        job = state.open.get(job_id)
+        if job and not logged and job.latest > max(sighting.time for sighting in sightings):
+            return  # a newer job has the id
+        if last.job.state in ("completed", "failed", "cancelled") or any(each.left for each in sightings):
+            state.open.pop(job_id, None)
+            state.closed[job_id] = max(latest, state.closed.get(job_id, 0))
+        elif job and logged:
+            job.story, job.latest = last, max(job.latest, latest)
+        elif not logged:
+            state.closed.pop(job_id, None)
+            state.open[job_id] = OpenJob(last, latest, logged=False)
