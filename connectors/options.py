@@ -29,8 +29,11 @@ class ReadOptions:
     date_order: Literal["dmy", "mdy"] | None = None
     """How to read a date such as 01/02/2024, where nothing else in the file settles it."""
 
+    decimal_mark: Literal[".", ","] | None = None
+    """How to read a number such as 1,234 in a table, where nothing else in the file settles it."""
+
     columns: tuple[str, ...] = ()
-    """For a table: which column holds a job's field, each as `FIELD=COLUMN`."""
+    """For a table: which column holds a job's field, each as `FIELD=COLUMN` or `FIELD=COLUMN:UNIT`."""
 
     known_at_submit: tuple[str, ...] = ()
     """Further columns or attributes that exist at submit, and so may be features."""

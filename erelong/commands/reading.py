@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from connectors.errors import InputError
+from connectors.formats.dcsim.workloads import load_workloads
+from connectors.formats.tables.columns import parse_mapping
 from connectors.options import ReadOptions
 from connectors.reader import check_options
 
@@ -22,8 +24,11 @@ def read_options(
     timezone: Annotated[str | None, _option("ZONE", "The zone of times that name none, as Europe/Oslo.")] = None,
     year: Annotated[int | None, _option("YYYY", "The year of dates with none.")] = None,
     date_order: Annotated[Literal["dmy", "mdy"] | None, _option("dmy|mdy", "How to read 01/02/2024.")] = None,
+    decimal_mark: Annotated[Literal[".", ","] | None, _option(".|,", "How to read 1,234 in a table.")] = None,
     fields: Annotated[str | None, _option("A,B", "The columns of sacct output that has no header.")] = None,
-    column: Annotated[list[str] | None, _option("FIELD=COLUMN", "Which column of a table holds a field.")] = None,
+    column: Annotated[
+        list[str] | None, _option("FIELD=COLUMN", "A table's column for a field. It may end in a unit, as :min or :MB.")
+    ] = None,
     known_at_submit: Annotated[
         list[str] | None, _option("NAME", "A further column or attribute that exists at submit.")
     ] = None,
@@ -38,6 +43,7 @@ def read_options(
         year=year,
         fields=fields,
         date_order=date_order,
+        decimal_mark=decimal_mark,
         columns=tuple(column or ()),
         known_at_submit=tuple(known_at_submit or ()),
         limit_attribute=limit_attribute,
@@ -45,6 +51,8 @@ def read_options(
     )
     try:
         check_options(options)
+        parse_mapping(options.columns)
+        load_workloads(options.workloads)
     except InputError as error:
         raise typer.BadParameter(str(error)) from None
     return options

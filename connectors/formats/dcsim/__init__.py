@@ -1,0 +1,6 @@
+"""DCSim, a simulator of distributed computing with caches. `rows` and `workloads` can be used on their own."""
+
+from connectors.formats.base import Format
+from connectors.formats.dcsim import jobs
+
+FORMATS: dict[str, Format] = {"dcsim": jobs.FORMAT}

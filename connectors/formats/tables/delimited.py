@@ -1,0 +1,161 @@
+"""Lines of CSV to rows, whatever the delimiter, and whatever a spreadsheet has put around them."""
+
+from __future__ import annotations
+
+import csv
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from connectors.formats.base import Reject, excerpt
+from connectors.lines import LONGEST_LINE
+
+DELIMITERS = (",", "\t", ";", "|", "\x1f")
+MOST_COLUMNS, MOST_LINES = 2000, 1000
+
+IsHeader = Callable[[Sequence[str]], bool]
+Found = list[tuple[int, dict[str, str]]]
+"""Rows by column name, each after the number of its first line."""
+
+
+def split(text: str, delimiter: str) -> list[str]:
+    """The cells of a row. If its last quote is never closed, the last cell ends in a newline."""
+    if '"' not in text:
+        return [cell.strip() for cell in text.split(delimiter)]
+    reader = csv.reader((f"{text}\n", ""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        cells = [cell.strip() for cell in next(reader)]
+    except csv.Error as error:
+        raise ValueError(f"not a row of CSV ({str(error).partition(' - ')[0]})") from None
+    if reader.line_num > 1:
+        cells[-1] += "\n"
+    return cells
+
+
+def find_header(text: str, is_header: IsHeader) -> tuple[list[str], str] | None:
+    """The columns and the delimiter, if this line is a header."""
+    for delimiter in sorted(DELIMITERS, key=text.count, reverse=True):
+        if 0 < text.count(delimiter) < MOST_COLUMNS:
+            try:
+                names = split(text.removeprefix("#"), delimiter)
+            except ValueError:
+                continue
+            while names and not names[-1]:
+                names.pop()
+            if is_header(names):
+                return names, delimiter
+    return None
+
+
+class _State(Struct):
+    columns: list[str] = []
+    delimiter: str = ","
+    open_lines: list[tuple[int, str]] = []
+    """The lines of a row that has an open quote."""
+
+
+class Delimited:
+    """Fed like a `Parser`. `on_header` is told of each new header, and may refuse it with a `FormatError`."""
+
+    def __init__(
+        self, is_header: IsHeader, on_header: Callable[[list[str]], None], reject: Reject, saved: Any = None
+    ) -> None:
+        self._is_header, self._on_header, self._reject = is_header, on_header, reject
+        self._state = msgspec.convert(saved or {}, _State)
+        self._known = {name.lower() for name in self._state.columns if name}
+
+    @property
+    def delimiter(self) -> str:
+        return self._state.delimiter
+
+    def feed(self, text: str, line: int) -> Found:
+        return self._take(deque([(line, text)]))
+
+    def flush(self, *, final: bool) -> Found:
+        rows = []
+        while final and self._state.open_lines:
+            rows += self._take(self._abandon())
+        return rows
+
+    def snapshot(self) -> Any:
+        return msgspec.to_builtins(self._state)
+
+    def _take(self, lines: deque[tuple[int, str]]) -> Found:
+        state, rows = self._state, []
+        while lines:
+            line, text = lines.popleft()
+            if state.open_lines:
+                state.open_lines.append((line, text))
+                try:
+                    cells = self._continued()
+                except (csv.Error, ValueError):
+                    lines = self._abandon() + lines
+                    continue
+                if cells:
+                    line, state.open_lines = state.open_lines[0][0], []
+            else:
+                cells = self._begun(text, line)
+            if cells:
+                rows.append((line, dict(zip(state.columns, cells, strict=False))))
+        return rows
+
+    def _begun(self, text: str, line: int) -> list[str] | None:
+        """The cells of a row that is all on this line."""
+        state = self._state
+        try:
+            cells = split(text, state.delimiter)
+        except ValueError as error:
+            self._reject(line, str(error))
+            return None
+        fits = bool(state.columns) and self._fits(cells)
+        if not any(cells) or ((not fits or not self._known.isdisjoint(map(str.lower, cells))) and self._header(text)):
+            return None
+        if not state.columns:
+            if any(sum(map(bool, text.split(delimiter))) > 3 for delimiter in DELIMITERS):
+                self._reject(line, "no usable header comes before this line. Name the columns with --column.")
+        elif cells[-1].endswith("\n"):
+            state.open_lines = [(line, text)]
+        elif fits:
+            return cells
+        elif not text.startswith("#"):
+            self._reject(line, f"expected {len(state.columns)} cells, found {len(cells)}: {excerpt(text)}")
+        return None
+
+    def _continued(self) -> list[str] | None:
+        """The cells of the open row, if its latest line ends it. An error means that the quote was a stray one."""
+        state = self._state
+        texts = [text for _, text in state.open_lines]
+        if len(texts) > MOST_LINES or sum(map(len, texts)) > LONGEST_LINE:
+            raise ValueError
+        if '"' not in texts[-1]:
+            return None
+        cells = split("\n".join(texts), state.delimiter)
+        if cells[-1].endswith("\n") and len(cells) <= len(state.columns):
+            return None
+        next(csv.reader(["\n".join(texts)], delimiter=state.delimiter, skipinitialspace=True, strict=True))
+        if not self._fits(cells):
+            raise ValueError
+        return cells
+
+    def _abandon(self) -> deque[tuple[int, str]]:
+        """Reject the line with the stray quote, and give back the lines that it swallowed."""
+        lines, self._state.open_lines = deque(self._state.open_lines), []
+        self._reject(lines.popleft()[0], "a quote opens on this line and is never closed")
+        return lines
+
+    def _fits(self, cells: list[str]) -> bool:
+        width = len(self._state.columns)
+        return len(cells) >= width and not any(cells[width:])
+
+    def _header(self, text: str) -> bool:
+        state = self._state
+        if not (found := find_header(text, self._is_header)):
+            return False
+        state.columns = []  # so that rows under a bad header are not read by the last
+        self._on_header(found[0])
+        state.columns, state.delimiter = found
+        self._known = {name.lower() for name in state.columns if name}
+        return True

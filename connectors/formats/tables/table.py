@@ -1,0 +1,132 @@
+"""The rows of one table to stories. Rows wait while a later one may yet settle how dates and numbers are spelled."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from connectors.formats.base import FormatError, Reject, excerpt
+from connectors.formats.tables.cells import Spelling, UnsettledError
+from connectors.formats.tables.columns import TIMES, Layout, layout_of, missing_columns, squashed
+from connectors.formats.tables.rows import Row
+from connectors.options import ReadOptions
+from connectors.story import Story
+from connectors.times import find_zone
+from predictors.records import Job
+
+log = logging.getLogger(__name__)
+
+MOST_WAITING = 200_000
+_MOST_WARNINGS = 50
+
+
+class _State(Struct):
+    spelling: Spelling
+    rows: int = 0
+    waiting: list[tuple[int, int, dict[str, Any]]] = []
+    """The line, number and cells of each row since the first that was ambiguous."""
+    times_checked: bool = False
+
+
+class Table:
+    def __init__(self, options: ReadOptions, reject: Reject, saved: Any) -> None:
+        self._options, self._reject, self._zone = options, reject, find_zone(options.timezone)
+        fresh = _State(Spelling(options.date_order, options.decimal_mark))
+        self._state = msgspec.convert(saved, _State) if saved else fresh
+        self._layout = lru_cache(maxsize=256)(partial(layout_of, options=options))
+        self._declared = set(map(squashed, options.known_at_submit))
+        self._warned: set[str] = set()
+
+    @property
+    def spelling(self) -> Spelling:
+        return self._state.spelling
+
+    def check(self, names: Sequence[str], *, complete: bool) -> None:
+        """Refuse columns that can't give jobs. They are not `complete` where a record may leave out its empty ones."""
+        layout = self._layout(tuple(names))
+        listed = ", ".join(map(excerpt, names[:30]))
+        for name in missing_columns(names, self._options):
+            if complete:
+                raise FormatError(f"--column names {name!r}, but the columns are {listed}.")
+            self._warn(f"--column names {name!r}, which the first record lacks. Check the spelling.")
+        if layout.fields.keys().isdisjoint(TIMES):
+            raise FormatError(f"no column for submit_time among {listed}. Give --column submit_time=COLUMN.")
+        present = {squashed(name) for name in (*names, *layout.attributes.values())}
+        for name in self._options.known_at_submit:
+            if complete and squashed(name) not in present:
+                self._warn(f"--known-at-submit names {name!r}, but the table has no such column.")
+        for name in layout.doubtful:
+            self._warn(
+                f"Column {name!r} could be what was asked for or what was used, so it is neither. Give --column, with "
+                "time_limit_seconds, runtime_seconds, memory_requested_bytes or memory_used_bytes as its field."
+            )
+
+    def add(self, rows: Iterable[tuple[int, Mapping[str, Any]]]) -> list[Story]:
+        state, stories = self._state, []
+        for line, cells in rows:
+            layout = self._layout(tuple(cells))
+            settled = [state.spelling.observe(cells[column.name], column.kind) for column in layout.fields.values()]
+            self._check_times(cells, layout)
+            state.rows += 1
+            state.waiting.append((line, state.rows, dict(cells)))
+            if len(state.waiting) == 1 or any(settled) or len(state.waiting) >= MOST_WAITING:
+                stories += self._release(patient=len(state.waiting) < MOST_WAITING)
+        return stories
+
+    def add_record(self, job: Job, line: int) -> Story:
+        """Take a job that is in the record's own form, as `erelong jobs` prints it."""
+        moved = {name: value for name, value in job.results.items() if squashed(name) in self._declared}
+        if moved:
+            rest = {name: value for name, value in job.results.items() if name not in moved}
+            job = replace(job, attributes=job.attributes | moved, results=rest)
+        return _story(replace(job, cluster=self._options.cluster), line, job.cluster)
+
+    def flush(self) -> list[Story]:
+        """With no more rows in sight, what is still ambiguous is rejected."""
+        return self._release(patient=False)
+
+    def snapshot(self) -> Any:
+        return msgspec.to_builtins(self._state)
+
+    def _release(self, *, patient: bool) -> list[Story]:
+        state, stories = self._state, []
+        waiting, state.waiting = state.waiting, []
+        for index, (line, number, cells) in enumerate(waiting):
+            row = Row(cells, self._layout(tuple(cells)), state.spelling, self._zone, self._warn)
+            try:
+                stories.append(_story(row.job(self._options.cluster, number), line, row.text("cluster")))
+            except ValueError as error:
+                if patient and isinstance(error, UnsettledError):
+                    state.waiting = waiting[index:]
+                    break
+                self._reject(line, str(error))
+        return stories
+
+    def _check_times(self, cells: Mapping[str, Any], layout: Layout) -> None:
+        if self._state.times_checked:
+            return
+        field = next((field for field in TIMES if field in layout.fields), None)
+        column = layout.fields[field] if field else None
+        if column and column.unit is None and self.spelling.could_be_days(cells[column.name]):
+            raise FormatError(
+                f"{excerpt(str(cells[column.name]))} could be seconds, or a spreadsheet's days. For each column of "
+                f"times, give such as --column {field}={column.name}:s or :excel."
+            )
+        self._state.times_checked = True
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(message)
+            log.warning("%s", message)
+
+
+def _story(job: Job, line: int, origin: str | None) -> Story:
+    held = job.state == "held" or (job.submit_time is not None and (job.eligible_time or 0) > job.submit_time)
+    named = None if origin == ReadOptions.cluster else origin
+    return Story(job, line, held=held, interrupted=job.state == "requeued", origin=named)
