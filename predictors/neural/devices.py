@@ -26,4 +26,5 @@ def choose(name: str) -> torch.device:
 
 def use_one_thread() -> None:
     """Call on each thread that computes for an engine: sums split over several threads round differently."""
-    torch.set_num_threads(1)
+    if torch.get_num_threads() != 1:
+        torch.set_num_threads(1)
