@@ -6,33 +6,30 @@ order is rebuilt from times alone: by second, then kind of event, then submit ti
 
 from __future__ import annotations
 
-import re
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
-
-from msgspec.structs import asdict, replace
+from typing import cast
 
 from connectors.capacity import Capacities, capacity_events, warn_of_unused
 from connectors.errors import InputError, Rejected
 from connectors.formats import FORMATS
 from connectors.formats.base import Record, Tracker
-from connectors.lines import explained, read_lines
+from connectors.lines import Piece, explained, read_lines
+from connectors.merging import last_fact, merged
 from connectors.options import ReadOptions
 from connectors.reader import Reader, check_options
-from connectors.story import ENDED, RETURN_SECONDS, RUNNING, Story
+from connectors.story import Story
 from predictors.records import JOB_KINDS, Event, Job, Kind
 
 _KINDS = cast(tuple[Kind, ...], JOB_KINDS)
 _SUBMITTED, _HELD, _ELIGIBLE, _STARTED, _ENDED = map(
     JOB_KINDS.index, ("submitted", "held", "eligible", "started", "ended")
 )
-_DIGITS = re.compile(r"[0-9]+")
-_OUTCOMES = ("cpu_seconds", "memory_used_bytes")
-_PROGRESS = ("eligible_time", "start_time", "end_time", "runtime_seconds", "reason")
+_SPARE_RECORDS = 1_000_000
+"""How many more records than bytes a file may have. Array ranges must not let a small one fill the memory."""
 
 
 def read_jobs(paths: Sequence[Path], options: ReadOptions, on_reject: Callable[[Rejected], None]) -> list[Job]:
@@ -52,7 +49,7 @@ class History:
     def __init__(self, stories: Sequence[Story], now: float) -> None:
         self.stories = stories
         self.jobs = len(stories)
-        self.horizon = max(now, max((_last_fact(story.job) for story in stories), default=0))
+        self.horizon = max(now, max((last_fact(story.job) for story in stories), default=0))
         """What is due after this, such as the time given to `sbatch --begin`, has not happened yet."""
         self._order = sorted(
             (int(moment) * len(_KINDS) + kind) * self.jobs + rank
@@ -92,10 +89,6 @@ class History:
         )
 
 
-def _last_fact(job: Job) -> float:
-    return job.end_time or job.start_time or job.submit_time or 0
-
-
 def _moments(story: Story, horizon: float) -> Iterator[tuple[float, int]]:
     job = story.job
     if job.submit_time is not None:
@@ -125,9 +118,18 @@ class Collector:
     def read(self, reader: Reader, lines: Iterable[bytes], *, final: bool) -> int:
         """Take in one file, and say how many lines it had."""
         records: list[Record] = []
-        number = 0
-        for number, raw in enumerate(lines, 1):
-            records += reader.feed(raw, number)
+        number = size = 0
+        for raw in lines:
+            number, size = number + 1, size + len(raw)
+            if found := reader.feed(raw, number):
+                records += found
+                if len(records) > _SPARE_RECORDS + size:
+                    raise InputError(
+                        f"{reader.path}:{number}: its array ranges stand for over {_SPARE_RECORDS:,} jobs. "
+                        "Leave out the waiting arrays, or split the file."
+                    )
+            if type(raw) is Piece:
+                number -= 1
         records += reader.flush(final=final)
         if reader.format:
             self._files[reader.format].append(records)
@@ -135,22 +137,13 @@ class Collector:
 
     def stories(self, now: float) -> list[Story]:
         """The stories in order of submission, which gives away nothing of what came after."""
-        told: list[Story] = []
-        while self._files:
-            name, files = self._files.popitem()
-            if name not in self._trackers:
-                self._trackers[name] = FORMATS[name].tracker(self._options, None)
-            told += self._trackers[name].replay(files, now)
+        sources = [self._replay(name, now) for name in FORMATS if name in self._files]
+        return merged(_of_one_cluster(sources, self._options.cluster))
 
-        merged: dict[str, Story] = {}
-        for story in _of_one_cluster(told, self._options.cluster):
-            key = story.job.key
-            merged[key] = _merge(merged[key], story) if key in merged else story
-        stories = list(merged.values())
-        del merged, told  # the sort's keys take as much memory again
-        stories.sort(key=_submit_order)
-        _link_attempts(stories)
-        return stories
+    def _replay(self, name: str, now: float) -> list[Story]:
+        if name not in self._trackers:
+            self._trackers[name] = FORMATS[name].tracker(self._options, None)
+        return list(self._trackers[name].replay(self._files.pop(name), now))
 
 
 def _read(
@@ -172,57 +165,13 @@ def in_reading_order(paths: Iterable[Path]) -> list[Path]:
     return [path for _, path in sorted({path.absolute(): path for path in paths}.items())]
 
 
-def _of_one_cluster(stories: list[Story], cluster: str) -> Iterable[Story]:
-    origins = {story.origin for story in stories if story.origin}
+def _of_one_cluster(sources: list[list[Story]], cluster: str) -> Iterable[Iterable[Story]]:
+    origins = {story.origin for stories in sources for story in stories if story.origin}
     if len(origins) <= 1:
-        return stories
+        return sources
     if cluster not in origins:
         raise InputError(
             f"the input holds jobs of several clusters ({', '.join(sorted(origins)[:10])}), whose ids could collide. "
             "Give --cluster the one to read."
         )
-    return (story for story in stories if story.origin in (None, cluster))
-
-
-def _merge(seen: Story, new: Story) -> Story:
-    """Two sightings of one attempt: the request as it was first, and the rest as it was last."""
-    first, last = sorted((seen, new), key=_progress)
-    # Each may come from an export with columns that the other lacks.
-    borrowed: dict[str, Any] = {
-        name: value
-        for name, value in asdict(first.job).items()
-        if getattr(last.job, name) is None and name not in _PROGRESS and (name not in _OUTCOMES or first.stage == ENDED)
-    }
-    job = replace(last.job, attempt=max(first.job.attempt, last.job.attempt), **borrowed)
-    if first.request is None and first.stage == ENDED:
-        return replace(last, job=job, held=first.held or last.held)
-    request = replace(first.request or first.job.request(), attempt=job.attempt)
-    return replace(last, job=job, request=request, held=first.held)
-
-
-def _progress(story: Story) -> tuple[int, float, float]:
-    return story.stage, _last_fact(story.job), story.job.eligible_time or 0
-
-
-def _submit_order(story: Story) -> tuple[float, tuple[int, ...], str]:
-    job = story.job
-    return job.submit_time or 0, tuple(map(int, _DIGITS.findall(job.job_id))), job.job_id
-
-
-def _link_attempts(stories: list[Story]) -> None:
-    """Number the attempts of jobs that went back to the queue, where the log did not."""
-    repeated = {job_id for job_id, count in Counter(story.job.job_id for story in stories).items() if count > 1}
-    latest: dict[str, int] = {}
-    for index, story in enumerate(stories):
-        job = story.job
-        if job.job_id not in repeated or job.submit_time is None:
-            continue
-        if (before := latest.get(job.job_id)) is not None:
-            earlier = stories[before]
-            if earlier.stage == RUNNING and earlier.job.user == job.user and _last_fact(earlier.job) <= job.submit_time:
-                # Without -D, sacct drops an attempt from view the moment it is requeued.
-                ended = replace(earlier.job, state="requeued", end_time=job.submit_time)
-                earlier = stories[before] = replace(earlier, job=ended, interrupted=True)
-            if earlier.interrupted and job.submit_time <= _last_fact(earlier.job) + RETURN_SECONDS:
-                stories[index] = story.as_attempt(earlier.job.attempt + 1)
-        latest[job.job_id] = index
+    return ((story for story in stories if story.origin in (None, cluster)) for stories in sources)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import codecs
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from connectors.errors import InputError
 
@@ -17,6 +20,22 @@ LONGEST_LINE = 2**20
 _LONGEST_SKIP = 64 * LONGEST_LINE
 _GZIP, _XZ = b"\x1f\x8b", b"\xfd7zXZ\x00"
 MAGIC_BYTES = len(_XZ)
+
+_BLOCK, _PACKED_BLOCK, _UNPACKED_BLOCK = 2**16, 2**10, 8 * 2**20
+_HIGHEST_RATIO = 800
+"""Logs shrink up to about a hundredfold, and gzip can do no better than 1,030."""
+_WIDE_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+_BARE_RETURN = re.compile(rb"[^\r\n]*\r+[^\r\n]")
+_JSON_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{")
+# Inside a string a quote is escaped, and the one that closes it is never followed by a letter.
+_TO_LAST_KEY = re.compile(rb'.*[{,] ?(?="[A-Za-z])', re.S)
+
+
+class Piece(bytes):
+    """Part of a long line of JSON, cut between two values. The line goes on in the next."""
 
 
 def is_compressed(start: bytes) -> bool:
@@ -40,9 +59,27 @@ def explained(path: Path) -> Iterator[None]:
 
 def read_line(stream: IO[bytes]) -> bytes:
     """The next line. One that is too long is cut to just over `LONGEST_LINE`, and keeps its newline."""
-    line = rest = stream.readline(LONGEST_LINE + 1)
-    if len(line) <= LONGEST_LINE:
-        return line
+    line = stream.readline(LONGEST_LINE + 1)
+    return line if len(line) <= LONGEST_LINE else _cut(line, stream)
+
+
+def read_lines(stream: IO[bytes], size: int | None = None) -> Iterator[bytes]:
+    """The lines in the next `size` bytes of a file or pipe, or in all of it.
+
+    They are unpacked, end in newlines, and are not in UTF-16. A long line of JSON comes as several `Piece`s.
+    """
+    with io.BufferedReader(_Joined(_with_newlines(_narrowed(_unpacked(stream, size)))), _BLOCK) as text:
+        while line := text.readline(LONGEST_LINE + 1):
+            if len(line) <= LONGEST_LINE:
+                yield line
+            elif _JSON_LINE.match(line):
+                yield from _pieces(line, text)
+            else:
+                yield _cut(line, text)
+
+
+def _cut(line: bytes, stream: IO[bytes]) -> bytes:
+    rest = line
     for _ in range(_LONGEST_SKIP // LONGEST_LINE):
         if not rest or rest.endswith(b"\n"):
             return line + rest[-1:]
@@ -50,33 +87,73 @@ def read_line(stream: IO[bytes]) -> bytes:
     raise OSError(f"a line is over {_LONGEST_SKIP // 2**20} MiB long, so this is not a log")
 
 
-def read_lines(stream: IO[bytes], size: int | None = None) -> Iterator[bytes]:
-    """The lines in the next `size` bytes of a file or pipe, or in all of it."""
-    start = stream.read(MAGIC_BYTES if size is None else min(size, MAGIC_BYTES))
-    with io.BufferedReader(_Excerpt(start, stream, size), 2**16) as raw, _unpacked(raw, start) as text:
-        while line := read_line(text):
-            yield line
+def _pieces(start: bytes, stream: IO[bytes]) -> Iterator[bytes]:
+    parts, more = [], start
+    while more:
+        if match := _TO_LAST_KEY.match(more):
+            yield Piece(b"".join((*parts, match[0])))
+            parts, more = [], more[match.end() :]
+        parts.append(more)
+        if len(parts) > _LONGEST_SKIP // LONGEST_LINE:
+            raise OSError(f"a JSON value is over {_LONGEST_SKIP // 2**20} MiB long, so this is not a log")
+        more = b"" if more.endswith(b"\n") else stream.readline(LONGEST_LINE)
+    yield Piece(b"".join(parts))
+    yield b"\n"
 
 
-def _unpacked(stream: IO[bytes], start: bytes) -> IO[bytes]:
-    if start.startswith(_GZIP):
-        return cast(IO[bytes], gzip.GzipFile(fileobj=stream))
-    return lzma.LZMAFile(stream) if start.startswith(_XZ) else stream
+def _unpacked(stream: IO[bytes], size: int | None) -> Iterator[bytes]:
+    taken = 0
+
+    def take(most: int) -> bytes:
+        nonlocal taken
+        block = stream.read(most if size is None else min(most, size - taken))
+        taken += len(block)
+        return block
+
+    first = take(_PACKED_BLOCK)
+    if not is_compressed(first):
+        yield first + take(_BLOCK)
+        yield from iter(lambda: take(_BLOCK), b"")
+        return
+    packed = io.BufferedReader(_Joined(chain([first], iter(lambda: take(_PACKED_BLOCK), b""))))
+    before = 0
+    with gzip.open(packed) if first.startswith(_GZIP) else lzma.open(packed) as unpacking:
+        while block := unpacking.read(_UNPACKED_BLOCK):
+            if len(block) == _UNPACKED_BLOCK and len(block) > _HIGHEST_RATIO * (taken - before):
+                raise OSError(
+                    f"it unpacks to over {_HIGHEST_RATIO} times its size, as no log does; "
+                    "if you trust it, unpack it first"
+                )
+            before = taken
+            yield block
 
 
-class _Excerpt(io.RawIOBase):
-    """Bytes already taken from a stream (a pipe can't seek back), then the rest of it, up to `size` in all."""
+def _narrowed(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(blocks, b"")
+    blocks = chain([first], blocks)
+    encoding = next((name for marks, name in _WIDE_MARKS if first.startswith(marks)), None)
+    return map(str.encode, codecs.iterdecode(blocks, encoding, "replace")) if encoding else blocks
 
-    def __init__(self, start: bytes, stream: IO[bytes], size: int | None) -> None:
-        self._start, self._stream = io.BytesIO(start), stream
-        self._left = 2**63 if size is None else size
+
+def _with_newlines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Carriage returns end lines only in a file whose first line ends in one alone."""
+    first = next(blocks, b"")
+    blocks = chain([first], blocks)
+    bare = _BARE_RETURN.match(first) or (b"\r" in first and b"\n" not in first)
+    return (block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") for block in blocks) if bare else blocks
+
+
+class _Joined(io.RawIOBase):
+    """Blocks of bytes as a stream."""
+
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._block = filter(None, blocks), io.BytesIO()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        wanted = min(len(buffer), self._left)
-        data = self._start.read(wanted) or self._stream.read(wanted)
-        buffer[: len(data)] = data
-        self._left -= len(data)
-        return len(data)
+        if count := self._block.readinto(buffer):
+            return count
+        self._block = io.BytesIO(next(self._blocks, b""))
+        return self._block.readinto(buffer)

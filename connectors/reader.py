@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,20 @@ from typing import Any
 from connectors.errors import InputError
 from connectors.formats import FORMATS
 from connectors.formats.base import FormatError, Parser, Record, Reject
-from connectors.lines import LONGEST_LINE
+from connectors.lines import LONGEST_LINE, Piece
 from connectors.options import ReadOptions
 from connectors.times import YEARS, find_zone
 
 _LONGEST_PREAMBLE = 100
 _CHOICES = ", ".join(f"{name} ({entry.description})" for name, entry in FORMATS.items())
 _UNKNOWN = f"not in a known format. The formats are {_CHOICES}. For sacct output with no header, give --fields."
+_UNREADABLE = (
+    (rb"PK\x03\x04|\xd0\xcf\x11\xe0", "a spreadsheet or a zip archive. Save it as CSV, or unpack it."),
+    (rb"BZh\d1AY|\x28\xb5\x2f\xfd|\x1f\x8b|\xfd7zXZ", "compressed twice, or not with gzip or xz. Unpack it first."),
+    # `read_lines` mends these two, but a file that is followed doesn't come through it.
+    (rb"\xff\xfe|\xfe\xff|(?:[ -~]\x00){4}|(?:\x00[ -~]){4}", "in UTF-16. Convert it with iconv -f UTF-16 -t UTF-8."),
+    (rb"[\t -~]*\r[ -~]", "its lines end in carriage returns alone. Convert them with tr '\\r' '\\n'."),
+)
 
 
 def check_options(options: ReadOptions) -> None:
@@ -41,14 +49,14 @@ class Reader:
     def __init__(self, path: Path, options: ReadOptions, reject: Reject, saved: Any = None) -> None:
         self.strict = True
         self.format: str | None = saved["format"] if saved else options.format
-        self._path, self._options, self._reject = path, options, reject
+        self.path, self._options, self._reject = path, options, reject
         self._preamble: list[tuple[str, int]] = []
         self._parser: Parser | None = None
         if self.format:
             self._parser = FORMATS[self.format].parser(options, reject, saved["parser"] if saved else None)
 
     def feed(self, raw: bytes, line: int) -> Sequence[Record]:
-        if len(raw) > LONGEST_LINE:
+        if len(raw) > LONGEST_LINE and type(raw) is not Piece:
             if self._parser:
                 self._reject(line, "the line is over 1 MiB long")
             else:
@@ -57,14 +65,21 @@ class Reader:
         try:
             text = raw.decode()
         except UnicodeDecodeError:
-            text = raw.decode("latin-1")  # line by line, since each user's names are in that user's own locale
-        text = text.rstrip("\r\n").removeprefix("\ufeff")
+            text = raw.decode("cp1252", "replace")  # line by line, since each user's names are in that user's locale
+        text = text.rstrip("\r\n\x1a").lstrip("\ufeff\0")
+        if not self._parser and line == 1 and (fault := _unreadable(raw)):
+            self._fail(line, fault)
+            return ()
         return self._parse(self._parser, text, line) if self._parser else self._detect(text, line)
 
     def flush(self, *, final: bool) -> Sequence[Record]:
         if self._preamble:
             self._give_up()
-        return self._parser.flush(final=final) if self._parser else ()
+        try:
+            return self._parser.flush(final=final) if self._parser else ()
+        except FormatError as error:
+            self._fail(error.line or 1, str(error))
+            return ()
 
     def snapshot(self) -> dict[str, Any] | None:
         return {"format": self.format, "parser": self._parser.snapshot()} if self._parser else None
@@ -73,14 +88,11 @@ class Reader:
         try:
             return parser.feed(text, line)
         except FormatError as error:
-            self._fail(line, str(error))
+            self._fail(error.line or line, str(error))
             return ()
 
     def _detect(self, text: str, line: int) -> Sequence[Record]:
         if not text.strip():
-            return ()
-        if "\r" in text and text.replace("\r", "").replace("\t", "").isprintable():
-            self._fail(line, "its lines end in carriage returns alone. Convert them with tr '\\r' '\\n'.")
             return ()
         self._preamble.append((text, line))
         self.format = next((name for name, entry in FORMATS.items() if entry.recognises(text, self._options)), None)
@@ -99,5 +111,9 @@ class Reader:
 
     def _fail(self, line: int, reason: str) -> None:
         if self.strict:
-            raise InputError(f"{self._path}:{line}: {reason}")
+            raise InputError(f"{self.path}:{line}: {reason}")
         self._reject(line, reason)
+
+
+def _unreadable(first_line: bytes) -> str | None:
+    return next((fault for sign, fault in _UNREADABLE if re.match(sign, first_line)), None)

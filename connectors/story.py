@@ -19,7 +19,7 @@ SLACK_SECONDS = 5
 """How far apart two sources may put one moment. A log line is stamped when it is written, which is a little late."""
 
 ACCOUNTED, SUMMARISED, INFERRED = range(3)
-"""Degrees of doubt: the scheduler's own record; a summary that lacks some of it; what was pieced together from a log."""
+"""Degrees of doubt: the scheduler's own record, a summary that lacks some of it, and what a log implies."""
 
 
 class Story(Struct, frozen=True, gc=False):

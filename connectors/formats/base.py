@@ -20,6 +20,11 @@ Reject = Callable[[int, str], None]
 class FormatError(Exception):
     """Something that spoils all the records after it, such as a header that lacks a column."""
 
+    def __init__(self, reason: str, *, line: int | None = None) -> None:
+        """`line` is where the fault is, if that is not the latest line."""
+        super().__init__(reason)
+        self.line = line
+
 
 class Record(Protocol):
     """What a parser yields: a `Story`, or whatever its format's tracker makes stories from."""

@@ -21,7 +21,7 @@ from connectors.times import AmbiguousDateError, read_moment, read_number
     ],
 )
 def test_spellings_of_one_moment(text):
-    assert read_moment(text) == datetime(2024, 3, 25, 21, 5)
+    assert read_moment(text).isoformat() == "2024-03-25T21:05:00"
 
 
 @pytest.mark.parametrize("text", ["Mon, 25 Mar 2024 13:05:00 +0100", "2024-03-25 12:05:00 UTC", "3/25/24 12:05 PM GMT"])

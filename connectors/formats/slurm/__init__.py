@@ -1,6 +1,13 @@
 """What Slurm prints and logs."""
 
 from connectors.formats.base import Format
-from connectors.formats.slurm import sacct
+from connectors.formats.slurm import controller_jobs, jobcomp, sacct, sacct_json
 
-FORMATS: dict[str, Format] = {"sacct": sacct.FORMAT}
+# sacct comes last: given --fields, it takes any line with a delimiter in it.
+FORMATS: dict[str, Format] = {
+    "slurmctld": controller_jobs.FORMAT,
+    "jobcomp": jobcomp.FILETXT,
+    "jobcomp-kafka": jobcomp.KAFKA,
+    "sacct-json": sacct_json.FORMAT,
+    "sacct": sacct.FORMAT,
+}

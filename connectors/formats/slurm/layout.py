@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from collections.abc import Sequence
 
@@ -9,10 +10,11 @@ from connectors.formats.base import FormatError
 from connectors.formats.slurm import values as slurm
 
 DELIMITERS = ("\x1f", "|")
+_SPREADSHEET_DELIMITERS = ("\t", ";", ",")
 _REQUIRED = ("JobID", "Submit", "Start", "End", "State")
 _MOST_STRAY_DELIMITERS = 100
 
-_TIME = re.compile(r"\d{4}-\d\d-\d\d.\d\d:\d\d\S*|\d{9,11}")
+_TIME = re.compile(r"[\w ,./-]{6,30}\d:\d\d[\w\s:.+-]{0,25}|\d{9,11}")
 _SHAPES = {
     name: shape
     for shape, names in {
@@ -36,37 +38,78 @@ _FREE_TEXT = {"submitline": 1, "jobname": 2, "constraints": 3, "comment": 3} | d
 _SUBMIT_COMMAND = re.compile(r"\S*\b(sbatch|srun|salloc)\b|$")
 _NAME_OPTION = re.compile(r" (?:-J ?|--job-name[= ])(\S+)")
 _STRONG_HINT = 1000
-_COLUMNS = {*_SHAPES, *_FREE_TEXT, "user", "account", "partition"}
+
+# Enough of sacct's other columns to tell its header from that of any table of jobs.
+_OTHER_COLUMN = re.compile(
+    r"user|account|partition|group|cluster|qos|nodelist|reason|flags|layout|restarts|dbindex|sluid|failednode|mcslabel"
+    r"|(ave|max|min)(cpu|disk|pages|rss|vmsize)[a-z]*|req(cpufreq|gres|reservation)[a-z]*|allocgres|cputimeraw"
+    r"|(tresusage|consumedenergy|planned|resv|reserv|wckey|qosr|assoc|block|segment|original)[a-z]*"
+)
+_LISTS = re.compile(r"reqtres|alloctres|nodelist|flags|tresusage[a-z]*")
+_ROW_DIGITS = re.compile(r"\d:\d|\d{4}")
+_PUNCTUATION = re.compile(r'[^\w\s"%]{1,5}')
 
 
-def delimiter_of(text: str) -> str | None:
-    return next((delimiter for delimiter in DELIMITERS if delimiter in text), None)
+def header_of(text: str) -> tuple[list[str], str] | None:
+    """The columns and the delimiter, if this is sacct's header. A delimiter of spaces means padded columns."""
+    if _ROW_DIGITS.search(text):
+        return None
+    chosen = _PUNCTUATION.search(text)  # whatever was given to --delimiter
+    for delimiter in (chosen[0] if chosen else "|", *DELIMITERS, *_SPREADSHEET_DELIMITERS, " "):
+        columns = text.split() if delimiter == " " else text.split(delimiter)
+        names = [name for name in map(_name, columns) if name]
+        known = sum(name in _SHAPES or name in _FREE_TEXT or bool(_OTHER_COLUMN.fullmatch(name)) for name in names)
+        if delimiter in DELIMITERS:
+            found = known >= 2 and (known > len(names) / 2 or not _missing(names))
+        elif delimiter == " ":
+            found = known == len(names) > 2 and "  " in text and "jobid" in names
+        else:
+            found = known >= len(names) * 0.8 and not _missing(names)
+        if found:
+            return columns, delimiter
+    return None
 
 
-def is_header(text: str) -> bool:
-    delimiter = delimiter_of(text)
-    if delimiter is None or text[0].isdigit():
-        return False
-    names = [name.strip().lower() for name in text.split(delimiter)]
-    return len(_COLUMNS.intersection(names)) >= 2 and not any(name[:1].isdigit() for name in names)
+def delimiter_of(row: str, columns: int) -> str | None:
+    """The delimiter in a row of a file that has no header."""
+    others = (delimiter for delimiter in _SPREADSHEET_DELIMITERS if row.count(delimiter) >= columns - 1)
+    natives = [delimiter for delimiter in DELIMITERS if delimiter in row]
+    fitting = (delimiter for delimiter in natives if row.count(delimiter) >= columns - 1)
+    return next(fitting, None) or next(others, None) or next(iter(natives), None)
+
+
+def _name(column: str) -> str:
+    return column.strip().strip('"').partition("%")[0].strip().lower()
+
+
+def _missing(names: Sequence[str]) -> list[str]:
+    present = {*names, "jobid"} if "jobidraw" in names else set(names)
+    return [name for name in _REQUIRED if name.lower() not in present]
 
 
 class Layout:
     """The columns of a file. The closing delimiter of `sacct -p` makes a last column with no name."""
 
     def __init__(self, names: Sequence[str], delimiter: str) -> None:
-        self.names = [name.partition("%")[0].strip().lower() for name in names]
+        self.names = list(map(_name, names))
         self.delimiter = delimiter
-        present = {*self.names, "jobid"} if "jobidraw" in self.names else set(self.names)
-        if missing := [name for name in _REQUIRED if name.lower() not in present]:
+        if delimiter == " ":
+            raise FormatError("columns that are padded, and so may be cut short. Run sacct with -P.")
+        if missing := _missing(self.names):
             raise FormatError(
                 f"no column for {', '.join(missing)}. Run sacct with --format={','.join(_REQUIRED)} and any others."
             )
         self.ends_in_text = self.names[-1] in _FREE_TEXT
         self._first_shaped = next(index for index, name in enumerate(self.names) if name in _SHAPES)
+        self.quotes_newlines = delimiter in _SPREADSHEET_DELIMITERS or names[0].startswith('"')
+        self._may_quote = len(delimiter) == 1 and delimiter != "\x1f"
 
     def is_whole(self, text: str) -> bool:
-        return text.count(self.delimiter) >= len(self.names) - 1
+        return text.count(self.delimiter) >= len(self.names) - 1 and not self.is_in_quotes(text)
+
+    def is_in_quotes(self, text: str) -> bool:
+        """Whether the text stops inside a field that a spreadsheet has quoted."""
+        return self.quotes_newlines and text.count('"') % 2 == 1 and self._unquoted(f'{text}"') is not None
 
     def begins_row(self, text: str) -> bool:
         """Whether a line is the start of a row, and not more of the text in the row before."""
@@ -74,18 +117,35 @@ class Layout:
             return True
         index = self._first_shaped
         parts = text.split(self.delimiter, index + 1)
-        return len(parts) > index + 1 and bool(_SHAPES[self.names[index]].fullmatch(parts[index]))
+        return len(parts) > index + 1 and bool(_SHAPES[self.names[index]].fullmatch(parts[index].strip('" ')))
 
-    def split(self, text: str) -> dict[str, str]:
-        """A row's values by column name, or `ValueError`."""
-        parts = text.split(self.delimiter)
+    def split(self, text: str) -> list[str]:
+        """A row's values, in the order of `names`, or `ValueError`."""
+        parts = self._unquoted(text) if '"' in text else None
+        if parts is None or len(parts) != len(self.names):
+            parts = text.split(self.delimiter)
+        if len(parts) != len(self.names):
+            parts = self._mended(parts, text)
+        return list(map(str.strip, parts))
+
+    def _unquoted(self, text: str) -> list[str] | None:
+        if not self._may_quote:
+            return None
+        try:
+            return next(csv.reader([text], delimiter=self.delimiter, strict=True, skipinitialspace=True))
+        except csv.Error:
+            return None
+
+    def _mended(self, parts: list[str], text: str) -> list[str]:
         stray = len(parts) - len(self.names)
-        values: Sequence[str] | None = None if stray else parts
+        fault = f"expected {len(self.names)} fields, found {len(parts)}"
+        if stray > 0 and self.delimiter == "," and any(map(_LISTS.fullmatch, self.names)):
+            raise ValueError(f"{fault}, because Slurm's lists hold commas too. Run sacct without --delimiter.")
         if 0 < stray <= _MOST_STRAY_DELIMITERS:
             values = self._align(parts, stray, named[1] if (named := _NAME_OPTION.search(text)) else None)
-        if values is None:
-            raise ValueError(f"expected {len(self.names)} fields, found {len(parts)}")
-        return dict(zip(self.names, map(str.strip, values), strict=True))
+            if values is not None:
+                return list(values)
+        raise ValueError(fault)
 
     def _align(self, parts: list[str], stray: int, job_name: str | None) -> Sequence[str] | None:
         """Share stray delimiters among the text columns, in the likeliest way that leaves the others well formed."""
@@ -96,7 +156,7 @@ class Layout:
             for used, (cost, values) in best.items():
                 for taken in range(stray - used + 1 if name in _FREE_TEXT else 1):
                     value = self.delimiter.join(parts[index + used : index + used + taken + 1])
-                    if not _fits(name, value):
+                    if not _fits(name, value.strip()):
                         continue
                     total = cost + taken * _FREE_TEXT.get(name, 0) - _STRONG_HINT * _confirmed(name, value, job_name)
                     if used + taken not in extended or total < extended[used + taken][0]:

@@ -6,19 +6,24 @@ Each function gives `None` for Slurm's words for unknown, and raises `ValueError
 from __future__ import annotations
 
 import re
-from datetime import datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from connectors.times import YEARS, unix_seconds
+from connectors.times import DateOrder, read_moment, read_number, unix_seconds
 from predictors.records import State
 
 LARGEST_ARRAY = 100_000
+LONGEST_SECONDS, LARGEST_AMOUNT = 10**11, 10**18
 
-UNKNOWN = frozenset({"", "unknown", "none", "n/a", "invalid", "(null)", "unlimited", "partition_limit", "infinite"})
+UNKNOWN = frozenset(
+    {"", "unknown", "none", "n/a", "invalid", "(null)", "unlimited", "partition_limit", "infinite"}
+    | {"na", "nan", "null", "-"}  # as other programs write it, on the way
+)
 JOB_ID = re.compile(r"(?P<job>(?P<base>\d{1,20})(?:_(?P<task>\d{1,10}|\[[^\]]*\]?)|\+\d{1,10})?)(?P<step>\.\S+)?", re.A)
-DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d(?:\.\d{1,9})?)", re.A)
-SIZE = re.compile(r"(\d{1,19}(?:\.\d{1,9})?)([KMGTP]?)([cn?]?)", re.A | re.I)
+DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d(?:[.,]\d{1,9})?)", re.A)
+SIZE = re.compile(r"(\d[\d.,'\s]{0,30}?) ?(?:([KMGTP])(?:i?B)?)?([cn?]?)", re.I)
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.A)
+_UNIX_SECONDS = re.compile(r"\d[\d.,'\s]{8,20}")
 _TASKS = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", re.A)
 
 STATES: dict[str, State] = {
@@ -58,30 +63,31 @@ def state_word(text: str) -> str:
     return word
 
 
-def time(text: str, zone: ZoneInfo | None, not_before: float = 0) -> int | None:
-    if text.lower() in UNKNOWN:
-        return None
+def time(text: str, zone: ZoneInfo | None, not_before: float = 0, order: DateOrder | None = None) -> int | None:
     if text.isdecimal() and len(text) <= 11:
         return int(text) or None
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        moment = None
-    if moment is None or ":" not in text or moment.year not in YEARS:
-        raise ValueError("is not a time such as 2024-03-05T09:00:00; run sacct with SLURM_TIME_FORMAT=%s")
-    return unix_seconds(moment, zone, not_before)
+    if ":" not in text:
+        if text.lower() in UNKNOWN:
+            return None
+        if _UNIX_SECONDS.fullmatch(text) and text.count(".") != 2 and 10**8 < read_number(text) < LONGEST_SECONDS:
+            return int(read_number(text))
+    return unix_seconds(read_moment(text, order), zone, not_before)
 
 
 @lru_cache(maxsize=2**12)
 def duration(text: str) -> float | None:
-    """Seconds, from `[days-][hours:]minutes:seconds`."""
+    """Seconds, from `[days-][hours:]minutes:seconds` or `days-hours:minutes`."""
     if text.lower() in UNKNOWN:
         return None
     if not (match := DURATION.fullmatch(text)):
         raise ValueError("is not a duration such as 1-06:00:00")
     days, hours, minutes, seconds = match.groups("0")
+    if match[1] and not match[2] and seconds.isdecimal():
+        hours, minutes, seconds = minutes, seconds, "0"
     whole = (int(days) * 24 + int(hours)) * 3600 + int(minutes) * 60
-    return round(whole + float(seconds), 6) if "." in seconds else whole + int(seconds)
+    if whole >= LONGEST_SECONDS - 100:
+        raise ValueError("is impossibly long")
+    return whole + int(seconds) if seconds.isdecimal() else round(whole + float(seconds.replace(",", ".")), 6)
 
 
 @lru_cache(maxsize=2**12)
@@ -91,7 +97,17 @@ def amount(text: str, unit: str = "") -> int | None:
         return None
     if not (match := SIZE.fullmatch(text)):
         raise ValueError("is not a number such as 12 or 1.50G")
-    return round(float(match[1]) * 2.0 ** (10 * " KMGTP".index(match[2].upper() or unit or " ")))
+    digits, prefix = match[1], match[2]
+    if not prefix and _GROUPED.fullmatch(digits):
+        # With no prefix the number is whole, so 3.600 can only be 3600.
+        if digits.endswith("000"):
+            raise ValueError("could have decimals or grouped digits. Save the file without digit grouping.")
+        digits = digits[:-4] + digits[-3:]
+    number = int(digits) if digits.isdecimal() else read_number(digits)
+    value = round(number * (1 << 10 * " KMGTP".index((prefix or unit or " ").upper())))
+    if value > LARGEST_AMOUNT:
+        raise ValueError("is impossibly large")
+    return value
 
 
 def node_count(text: str) -> int | None:
@@ -125,3 +141,10 @@ def array_tasks(text: str) -> list[int]:
             raise ValueError(f"has over {LARGEST_ARRAY:,} array tasks")
         tasks += span
     return tasks
+
+
+def job_id(raw_id: str, array_id: str, task: str, het_id: str, het_offset: str) -> str:
+    """An id as sacct prints it, from its parts. Those that don't apply are empty, or 0 for the two ids."""
+    if task and array_id not in ("", "0"):
+        return f"{array_id}_{task}"
+    return f"{het_id}+{het_offset}" if het_offset and het_id not in ("", "0") else raw_id

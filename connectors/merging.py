@@ -1,0 +1,193 @@
+"""Sightings of jobs, from any number of files and sources, to one story for each attempt."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from connectors.story import ENDED, RETURN_SECONDS, RUNNING, SLACK_SECONDS, WAITING, Story, is_same_attempt
+from predictors.records import Job
+
+_DIGITS = re.compile(r"[0-9]+")
+_OUTCOMES = ("cpu_seconds", "memory_used_bytes")
+_PROGRESS = ("eligible_time", "start_time", "end_time", "runtime_seconds", "reason")
+_FAMILY = re.compile(r"[0-9]+(?=[_+])")
+
+
+def merged(sources: Iterable[Iterable[Story]]) -> list[Story]:
+    """The attempts that some sources tell of, in order of submission. Of equal sources, the first is believed."""
+    told = [stories for source in sources if (stories := _by_key(source))]
+    told.sort(key=lambda stories: stories[0].doubt)
+    stories = told.pop(0) if told else []
+    if told:
+        while told:
+            _add_source(stories, told.pop(0))
+        stories = _by_key(stories)
+    stories = _without_stand_ins(stories)
+    stories.sort(key=_submit_order)
+    _link_attempts(stories)
+    return stories
+
+
+def last_fact(job: Job) -> float:
+    return job.end_time or job.start_time or job.submit_time or 0
+
+
+def _by_key(stories: Iterable[Story]) -> list[Story]:
+    known: dict[str, Story] = {}
+    for story in stories:
+        key = story.job.key
+        known[key] = _merge(known[key], story) if key in known else story
+    return list(known.values())
+
+
+def _add_source(stories: list[Story], source: Sequence[Story]) -> None:
+    """Match each attempt of a further source with at most one that is known, the nearest."""
+    places: dict[str, list[int]] = defaultdict(list)
+    for place, story in enumerate(stories):
+        places[story.job.job_id].append(place)
+    taken: set[int] = set()
+    for new in source:
+        matches = [
+            (_distance(stories[place].job, new.job), place)
+            for place in places.get(new.job.job_id, ())
+            if place not in taken and is_same_attempt(stories[place], new)
+        ]
+        if matches:
+            _, place = min(matches)
+            taken.add(place)
+            stories[place] = _combine(stories[place], new)
+        else:
+            stories.append(new)
+
+
+def _distance(one: Job, other: Job) -> float:
+    pairs = ((one.submit_time, other.submit_time), (one.start_time, other.start_time))
+    return sum(SLACK_SECONDS if a is None or b is None else abs(a - b) for a, b in pairs)
+
+
+def _without_stand_ins(stories: list[Story]) -> list[Story]:
+    """Fold a plain `12` into `12_3` or `12+0`. It is a raw id, or else stands for the tasks that have not started."""
+    members: dict[str, list[int]] = defaultdict(list)
+    for place, story in enumerate(stories):
+        if family := _FAMILY.match(story.job.job_id):
+            for name in {family[0], story.raw_id or family[0]}:
+                members[name].append(place)
+    folded = set()
+    for place, plain in enumerate(stories):
+        if relatives := members.get(plain.job.job_id):
+            same = [each for each in relatives if is_same_attempt(stories[each], plain)]
+            if plain.job.start_time is not None:
+                same = same if len(same) == 1 else []  # one run can't be that of several tasks
+            elif plain.stage == ENDED:
+                same = [each for each in same if stories[each].job.start_time is None]
+            for each in same:
+                stories[each] = _combine(stories[each], _renamed(plain, stories[each]))
+            if same or (plain.stage == WAITING and any(_is_task_of(stories[each], plain) for each in relatives)):
+                folded.add(place)
+    return [story for place, story in enumerate(stories) if place not in folded] if folded else stories
+
+
+def _is_task_of(task: Story, array: Story) -> bool:
+    return task.raw_id is None and is_same_attempt(replace(task, raw_id=array.job.job_id), array)
+
+
+def _renamed(plain: Story, member: Story) -> Story:
+    names: dict[str, Any] = {"job_id": member.job.job_id, "array_id": member.job.array_id}
+    request = plain.request and replace(plain.request, **names)
+    return replace(plain, job=replace(plain.job, **names), request=request, raw_id=member.raw_id)
+
+
+def _merge(seen: Story, new: Story) -> Story:
+    """Two sightings of one attempt: the request as it was first, and the rest as it was last."""
+    first, last = sorted((seen, new), key=_progress)
+    # Each may come from an export with columns that the other lacks.
+    job = _filled(last.job, first.job, outcomes=first.stage == ENDED)
+    if first.request is None and first.stage == ENDED:
+        return replace(last, job=job, held=first.held or last.held, raw_id=last.raw_id or first.raw_id)
+    request = replace(first.request or first.job.request(), attempt=job.attempt)
+    return replace(last, job=job, request=request, held=first.held)
+
+
+def _combine(known: Story, new: Story) -> Story:
+    """Two sources' accounts of one attempt. The one with more doubt only adds what the other lacks."""
+    believed, other = (new, known) if new.doubt < known.doubt else (known, new)
+    if believed.doubt == other.doubt and believed.job.submit_time is not None:
+        return _merge(_as_submitted(other, believed.job.submit_time), believed)
+    job = _filled(believed.job, other.job, outcomes=other.stage == ENDED)
+    submit = job.submit_time or 0
+    eligible = job.eligible_time
+    if eligible is None and other.job.eligible_time is not None:
+        eligible = max(other.job.eligible_time, submit)
+    if other.stage > believed.stage:
+        later = other.job
+        start = job.start_time or (later.start_time and max(later.start_time, submit))
+        job = replace(
+            job,
+            state=later.state,
+            partition=later.partition or job.partition,
+            start_time=start,
+            end_time=later.end_time and max(later.end_time, start or submit),
+            runtime_seconds=later.runtime_seconds,
+            reason=None,
+            results=later.results,
+        )
+    request = _filled(believed.request or believed.job.request(), other.request or other.job.request(), outcomes=False)
+    return replace(
+        believed,
+        job=replace(job, eligible_time=eligible and min(eligible, job.start_time or job.end_time or eligible)),
+        request=request,
+        held=believed.held or (other.held and believed.job.eligible_time is None),
+        interrupted=other.interrupted if other.stage > believed.stage else believed.interrupted,
+        raw_id=other.raw_id if other.stage > believed.stage and other.raw_id else believed.raw_id or other.raw_id,
+    )
+
+
+def _as_submitted(story: Story, time: float) -> Story:
+    request = story.request and replace(story.request, submit_time=time)
+    start = story.job.start_time and max(story.job.start_time, time)
+    end = story.job.end_time and max(story.job.end_time, time)
+    return replace(story, job=replace(story.job, submit_time=time, start_time=start, end_time=end), request=request)
+
+
+def _filled(job: Job, other: Job, *, outcomes: bool) -> Job:
+    borrowed: dict[str, Any] = {
+        name: value
+        for name, value in asdict(other).items()
+        if getattr(job, name) is None and name not in _PROGRESS and (outcomes or name not in _OUTCOMES)
+    }
+    if not other.attributes.keys() <= job.attributes.keys():
+        borrowed["attributes"] = other.attributes | job.attributes
+    return replace(job, attempt=max(job.attempt, other.attempt), **borrowed)
+
+
+def _progress(story: Story) -> tuple[int, float, float]:
+    return story.stage, last_fact(story.job), story.job.eligible_time or 0
+
+
+def _submit_order(story: Story) -> tuple[float, tuple[int, ...], str]:
+    job = story.job
+    return job.submit_time or 0, tuple(map(int, _DIGITS.findall(job.job_id))), job.job_id
+
+
+def _link_attempts(stories: list[Story]) -> None:
+    """Number the attempts of jobs that went back to the queue, where the log did not."""
+    repeated = {job_id for job_id, count in Counter(story.job.job_id for story in stories).items() if count > 1}
+    latest: dict[str, int] = {}
+    for index, story in enumerate(stories):
+        job = story.job
+        if job.job_id not in repeated or job.submit_time is None:
+            continue
+        if (before := latest.get(job.job_id)) is not None:
+            earlier = stories[before]
+            if earlier.stage == RUNNING and earlier.job.user == job.user and last_fact(earlier.job) <= job.submit_time:
+                # Without -D, sacct drops an attempt from view the moment it is requeued.
+                ended = replace(earlier.job, state="requeued", end_time=job.submit_time)
+                earlier = stories[before] = replace(earlier, job=ended, interrupted=True)
+            if earlier.interrupted and job.submit_time <= last_fact(earlier.job) + RETURN_SECONDS:
+                stories[index] = story.as_attempt(earlier.job.attempt + 1)
+        latest[job.job_id] = index
