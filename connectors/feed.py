@@ -1,14 +1,17 @@
-"""Log files as a `Source`: what they hold already, in history's order, and then each line as it comes."""
+"""A cluster's logs and poller as one `Source`: first the past, in history's order, and then news as it comes."""
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import logging
+import math
 import time
-import uuid
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import astuple
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,120 +21,68 @@ from msgspec.structs import replace
 
 from connectors.capacity import Capacities, capacity_events, warn_of_unused
 from connectors.errors import InputError, Rejected
+from connectors.followed import FileState, FollowedFile, new_source
 from connectors.formats import FORMATS
 from connectors.formats.base import FormatError, Record, Tracker
 from connectors.history import Collector, History, in_reading_order
-from connectors.ledger import Ledger
+from connectors.ledger import Ledger, News
 from connectors.lines import explained, read_lines
 from connectors.options import ReadOptions
-from connectors.reader import Reader, check_options
-from connectors.tail import Position, Tail
-from predictors.records import Event
+from connectors.reader import check_options
+from connectors.source import OpenPoller, Poller
+from connectors.sources import Deferred, Merger
+from connectors.story import Story
+from predictors.records import JOB_KINDS, Event
 
 log = logging.getLogger(__name__)
 
 BATCH = 1000
-QUIET_SECONDS = 0.2
 TICK_SECONDS = 10
 
-_EVENTS_A_LINE = 10**6
-"""A live event is numbered from its line, so its number does not depend on how reading was batched."""
-
-
-class _FileState(Struct, kw_only=True):
-    source: str
-    position: Position | None = None
-    reader: Any = None
-    lines: int = 0
-    """Lines read under this path, counting on through rotations."""
-    lines_before: tuple[int, int] = (0, 0)
-    """What `lines` was when the previous file began, and when this one did."""
-    sequence: int = 0
+FEW_JOBS = 2000
+JOBS_SAVED_A_SECOND = 4000
+"""A snapshot costs in proportion to the jobs in it. With more than a few, a busy feed takes one only this often."""
+_IDLE_SECONDS = 1
 
 
 class _Replay(Struct, kw_only=True):
     """History that is being sent. It is all that is needed to rebuild the same events under the same numbers."""
 
-    files: dict[str, _FileState]
+    files: dict[str, FileState]
     now: float
     final: bool
+    before: float | None = None
+    """Only jobs that ended before this time are told from the files. A poller tells of the rest."""
     source: str = ""
     sent: int = 0
+
+
+class _Tables(Struct, kw_only=True):
+    """The large part of the state. It is saved as one string, which a runner can compare and store cheaply."""
+
+    ledger: Ledger = msgspec.field(default_factory=Ledger)
+    trackers: dict[str, Any] = {}
+    waiting: dict[str, Deferred] = {}
 
 
 class _State(Struct, kw_only=True):
     version: Literal[1] = 1
     cluster: str
-    files: dict[str, _FileState] = {}
-    trackers: dict[str, Any] = {}
-    ledger: Ledger = msgspec.field(default_factory=Ledger)
+    files: dict[str, FileState] = {}
+    pollers: dict[str, Any] = {}
+    tables: str = ""
     latest_read_at: float = 0
     history: _Replay | None = None
     capacities: dict[str, int] = {}
     """As last sent."""
 
 
-def _new_source() -> str:
-    return f"live-{uuid.uuid4().hex[:16]}"
-
-
 def _key(path: Path) -> str:
     return path.absolute().as_uri()  # which, unlike a path, is always valid text
 
 
-class _File:
-    """One path, with all that is kept for it."""
-
-    def __init__(
-        self, path: Path, state: _FileState, options: ReadOptions, on_reject: Callable[[Rejected], None], now: float
-    ) -> None:
-        self.path, self.state, self._on_reject = path, state, on_reject
-        self.reader = Reader(path, options, self._reject, state.reader)
-        self.tail = Tail(path, state.position)
-        self.backlog_lines = state.lines
-        self.read_at: float | None = now if state.reader else None
-        """When lines last came, if the parser may be keeping records back."""
-        self._needs_source = self.tail.moved
-        if self._needs_source and self.tail.position.offset == 0:
-            self._begin_file()
-
-    def poll(self, now: float, *, follow: bool) -> list[Record]:
-        state = self.state
-        lines, new_file = self.tail.read(BATCH, final=not follow)
-        records: list[Record] = []
-        for raw, is_backlog in lines:
-            state.lines += 1
-            self.backlog_lines = state.lines if is_backlog else self.backlog_lines
-            records += self.reader.feed(raw, state.lines)
-            self.read_at = now
-        if new_file:
-            self._begin_file()
-        if self.read_at is not None and self.tail.at_end and (not follow or abs(now - self.read_at) >= QUIET_SECONDS):
-            records += self.reader.flush(final=not follow)
-            self.read_at = None
-        return records
-
-    @property
-    def caught_up(self) -> bool:
-        return self.tail.at_end and (self.read_at is None or self.state.lines > self.backlog_lines)
-
-    def save(self) -> _FileState:
-        return replace(self.state, position=self.tail.position, reader=self.reader.snapshot())
-
-    def _begin_file(self) -> None:
-        state = self.state
-        state.lines_before = (state.lines_before[1], state.lines)
-        if self._needs_source:
-            # Before the restart we may have sent lines, since lost, whose numbers this file's lines would take.
-            state.source, self._needs_source = _new_source(), False
-
-    def _reject(self, line: int, reason: str) -> None:
-        previous, current = self.state.lines_before
-        self._on_reject(Rejected(str(self.path), line - (current if line > current else previous), reason))
-
-
 class Feed:
-    """The events of some log files. `saved` is an earlier `snapshot()`; a path that it doesn't know is history."""
+    """The events of one cluster. `saved` is an earlier `snapshot()`; a path that it doesn't know is history."""
 
     def __init__(
         self,
@@ -142,17 +93,21 @@ class Feed:
         *,
         follow: bool = True,
         capacities: Capacities | None = None,
+        poller: OpenPoller | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         check_options(options)
         self._options, self._on_reject, self._follow, self._clock = options, on_reject, follow, clock
         self._capacities = dict(capacities or {})
         self._rejected = 0
-        self._caught_up = self._announced = False
-        self._active_at = clock()
-        self._files: dict[str, _File] = {}
+        self._caught_up = self._announced = self._changed = False
+        self._active_at = self._saved_at = clock()
+        self._files: dict[str, FollowedFile] = {}
+        self._poller: Poller | None = None
         self._history: History | None = None
         self._snapshot: dict[str, Any] | None = None
+        # What can't be replayed is numbered afresh in each run, so a new event never takes an old one's number.
+        self._source, self._numbers = new_source(), count(1)
 
         by_key = {_key(path): path for path in in_reading_order(paths)}
         if not follow:
@@ -161,7 +116,7 @@ class Feed:
                     path.stat()
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self._restore(saved, by_key)
+            self._restore(saved, by_key, poller)
             self._load_history({key: path for key, path in by_key.items() if key not in self._files})
             on_failure.pop_all()
 
@@ -187,8 +142,8 @@ class Feed:
         return self._capacity_news(events) + (events or self._tick(now))
 
     def snapshot(self) -> dict[str, Any]:
-        if self._snapshot is None:
-            self._snapshot = self._save()
+        if self._snapshot is None or (self._changed and self._may_save()):
+            self._snapshot, self._changed, self._saved_at = self._save(), False, self._clock()
         # Until history is all sent, the rest stays as it was before history was read.
         history = self._state.history and _plain(self._state.history)
         return self._snapshot | {"history": history, "capacities": dict(self._state.capacities)}
@@ -196,16 +151,18 @@ class Feed:
     def close(self) -> None:
         for file in self._files.values():
             file.tail.close()
+        if self._poller:
+            self._poller.close()
 
     def _reject(self, rejected: Rejected) -> None:
         self._rejected += 1
         self._on_reject(rejected)
 
-    def _open(self, key: str, path: Path, state: _FileState) -> _File:
-        file = self._files[key] = _File(path, state, self._options, self._reject, self._clock())
+    def _open(self, key: str, path: Path, state: FileState) -> FollowedFile:
+        file = self._files[key] = FollowedFile(path, state, self._options, self._reject, self._clock())
         return file
 
-    def _restore(self, saved: dict[str, Any] | None, paths: dict[str, Path]) -> None:
+    def _restore(self, saved: dict[str, Any] | None, paths: dict[str, Path], poller: OpenPoller | None) -> None:
         options = self._options
         try:
             state = self._state = msgspec.convert(saved, _State) if saved else _State(cluster=options.cluster)
@@ -213,19 +170,34 @@ class Feed:
                 raise InputError(
                     f"the saved state is for cluster {state.cluster!r}. Give that --cluster, or another --state."
                 )
+            tables, state.tables = _unpack(state.tables), ""
+            self._ledger, self._merger = tables.ledger, Merger(tables.ledger, tables.waiting)
+            self._ledger.compact()
             self._trackers: dict[str, Tracker] = {
-                name: FORMATS[name].tracker(options, tracker) for name, tracker in state.trackers.items()
+                name: FORMATS[name].tracker(options, tracker) for name, tracker in tables.trackers.items()
             }
             for key, path in paths.items():
                 if key in state.files:
                     self._open(key, path, state.files[key]).reader.strict = False
-        except (FormatError, KeyError, TypeError, ValueError) as error:
+            self._poller = poller(self._ledger, self._reject, state.pollers) if poller else None
+        except (FormatError, KeyError, TypeError, ValueError, zlib.error) as error:
             raise InputError(f"the saved position is damaged ({error}). Start with an empty --state.") from None
 
+    def _may_save(self) -> bool:
+        jobs, now = len(self._ledger) + 10 * len(self._merger.waiting), self._clock()
+        if jobs <= FEW_JOBS or (self._caught_up and not self._follow):
+            return True
+        # An idle feed has time to spare, and what it saves then is all that a clean shutdown leaves.
+        idle = self._caught_up and self._saved_at < self._active_at + _IDLE_SECONDS <= now
+        return idle or abs(now - self._saved_at) >= jobs / JOBS_SAVED_A_SECOND
+
     def _save(self) -> dict[str, Any]:
-        files = self._state.files | {key: file.save() for key, file in self._files.items()}
+        state, poller = self._state, self._poller
+        files = state.files | {key: file.save() for key, file in self._files.items()}
+        pollers = state.pollers | ({poller.name: poller.snapshot()} if poller else {})
         trackers = {name: tracker.snapshot() for name, tracker in self._trackers.items()}
-        return _plain(replace(self._state, files=files, trackers=trackers, history=None))
+        tables = _pack(_Tables(ledger=self._ledger, trackers=trackers, waiting=self._merger.waiting))
+        return _plain(replace(state, files=files, pollers=pollers, tables=tables, history=None))
 
     def _load_history(self, paths: dict[str, Path]) -> None:
         replay, self._state.history = self._state.history, None
@@ -235,14 +207,15 @@ class Feed:
         if replay is None or not self._reopen(paths, replay):
             if replay is not None:
                 log.warning("The files changed before their history was all sent, so it is being sent afresh.")
-            replay = _Replay(files={}, now=self._clock(), final=not self._follow)
+            before = self._poller.history_from if self._poller else None
+            replay = _Replay(files={}, now=self._clock(), final=not self._follow, before=before)
             for key, path in paths.items():
-                file = self._open(key, path, _FileState(source=_new_source()))
+                file = self._open(key, path, FileState(source=new_source()))
                 file.tail.skip_existing(whole_lines=self._follow)
                 replay.files[key] = replace(file.state, position=file.tail.position)
 
         collector = Collector(self._options, self._trackers)
-        digest = hashlib.sha256(ascii(astuple(self._options)).encode())
+        digest = hashlib.sha256(ascii((astuple(self._options), replay.before)).encode())
         for key in paths:
             file = self._files[key]
             if (stream := file.tail.file) is not None:
@@ -251,7 +224,10 @@ class Feed:
                     lines = _hashed(read_lines(stream, file.tail.position.offset), digest.update)
                     file.state.lines = file.backlog_lines = collector.read(file.reader, lines, final=replay.final)
             file.reader.strict = False
-        self._history = History(collector.stories(replay.now), replay.now)
+        stories = collector.stories(replay.now)
+        if replay.before is not None:
+            stories = [story for story in stories if (story.job.end_time or math.inf) < replay.before]
+        self._history = History(stories, replay.now)
         if self._history.jobs:
             warn_of_unused(self._capacities, self._history.stories)
         source = f"history-{digest.hexdigest()[:32]}"
@@ -272,10 +248,9 @@ class Feed:
         start, replay.sent = replay.sent, min(replay.sent + BATCH, len(history))
         events = [history.event(index, replay.source) for index in range(start, replay.sent)]
         if replay.sent == len(history):
-            ledger = self._state.ledger
-            for story in history.stories:
-                ledger.enter(story, history.horizon)
-            ledger.prune(settled=True)
+            ledger = self._ledger
+            tellers = self._heard()
+            ledger.enter_all(history.stories, history.horizon, next(iter(tellers)) if len(tellers) == 1 else "")
             if len(history):
                 ledger.latest = max(ledger.latest or 0, history.event(len(history) - 1).time)
                 self._state.latest_read_at = now
@@ -283,57 +258,119 @@ class Feed:
         return events
 
     def _poll(self, now: float) -> list[Event]:
+        latest, poller = self._ledger.latest, self._poller
         events: list[Event] = []
-        ledger = self._state.ledger
-        latest = ledger.latest
-        for file in self._files.values():
-            before = (file.tail.position, file.read_at, file.state.lines_before)
-            for record in file.poll(now, follow=self._follow):
-                events += self._events(file, record, now)
-            if before != (file.tail.position, file.read_at, file.state.lines_before):
-                self._snapshot = None
-        self._caught_up = all(file.caught_up for file in self._files.values())
-        if ledger.latest != latest:
+        # A poller that knows the past tells it first, or the logs' news would overtake it.
+        if not (poller and poller.history_from is not None and not poller.caught_up):
+            for file in self._files.values():
+                events += self._read(file, now)
+        caught_up = all(file.caught_up for file in self._files.values())
+        if poller and (caught_up or poller.caught_up or poller.history_from is not None):
+            events += self._ask(poller, now)
+        caught_up &= poller is None or poller.caught_up
+        if self._merger.waiting:
+            events += self._release(now, everything=caught_up and not self._follow)
+        self._caught_up = caught_up and (self._follow or not self._merger.waiting)
+        if self._ledger.latest != latest:
             self._state.latest_read_at = now
-        if self._snapshot is None:
-            ledger.prune(settled=all(file.read_at is None for file in self._files.values()))
+        if self._changed:
+            self._ledger.prune(settled=all(file.read_at is None for file in self._files.values()))
         return events
 
-    def _events(self, file: _File, record: Record, now: float) -> Iterator[Event]:
+    def _read(self, file: FollowedFile, now: float) -> Iterator[Event]:
+        before, began = (file.tail.position, file.read_at), (file.state.source, file.state.lines_before)
+        records = file.poll(BATCH, now, follow=self._follow)
+        self._changed |= before != (file.tail.position, file.read_at)
+        if began != (file.state.source, file.state.lines_before):
+            self._snapshot = None  # a position must name a file before its lines go out
+        self._merger.heard = self._heard()
+        for record in records:
+            past = record.line <= file.backlog_lines
+            for story in self._track(file, record, now):
+                for kind, moment, job in self._merger.hear(story, file.reader.format or "", now, past=past):
+                    yield Event(
+                        cluster=job.cluster,
+                        source=file.state.source,
+                        sequence=file.number(record),
+                        time=moment,
+                        kind=kind,
+                        retrospective=past,
+                        job=job,
+                    )
+
+    def _track(self, file: FollowedFile, record: Record, now: float) -> Sequence[Story]:
         name = file.reader.format or ""
         if name not in self._trackers:
             self._trackers[name] = FORMATS[name].tracker(self._options, None)
-        for story in self._trackers[name].add(record, now):
-            for kind, moment, job in self._state.ledger.news(story, now):
-                file.state.sequence = max(file.state.sequence + 1, record.line * _EVENTS_A_LINE)
-                yield Event(
-                    cluster=job.cluster,
-                    source=file.state.source,
-                    sequence=file.state.sequence,
-                    time=moment,
-                    kind=kind,
-                    retrospective=record.line <= file.backlog_lines,
-                    job=job,
-                )
+        return self._trackers[name].add(record, now)
+
+    def _ask(self, poller: Poller, now: float) -> list[Event]:
+        before, sightings = poller.snapshot(), poller.poll()
+        self._merger.heard = self._heard()
+        self._changed |= bool(sightings) or before != poller.snapshot()
+        events: list[Event] = []
+        for story, past, moment, script in sightings:
+            if moment is None:
+                news = self._merger.hear(story, poller.name, now, past=past)
+            else:
+                news = self._merger.retell(story, moment, poller.name)
+            events += _events(news, past=past, script=script)
+        return self._numbered(events)
+
+    def _heard(self) -> dict[str, float]:
+        """When each kind of source last had something to say."""
+        files = sorted(self._files.values(), key=lambda file: file.heard_at)
+        heard = {file.reader.format: file.heard_at for file in files if file.reader.format}
+        return heard | ({self._poller.name: self._poller.heard_at or 0} if self._poller else {})
+
+    def _release(self, now: float, *, everything: bool) -> list[Event]:
+        """Tell what poorer sources saw, where the richer ones have not."""
+        released = list(islice(self._merger.release(now, everything=everything), BATCH))
+        self._changed |= bool(released)
+        return self._numbered([event for news, past in released for event in _events(news, past=past)])
+
+    def _numbered(self, events: list[Event]) -> list[Event]:
+        """What was found at one time, in the order in which it happened."""
+        events.sort(key=lambda event: (event.time, JOB_KINDS.index(event.kind)))
+        return [replace(event, source=self._source, sequence=next(self._numbers)) for event in events]
 
     def _capacity_news(self, following: list[Event]) -> list[Event]:
-        """What has changed in the stated capacities. It waits until the logs have given it a time."""
-        state = self._state
-        moment = following[0].time if following else state.ledger.latest
-        if moment is None or state.capacities == self._capacities:
+        """What has changed in the capacities. It waits until the sources have given it a time."""
+        state, poller = self._state, self._poller
+        capacities = (poller.capacities if poller else {}) | self._capacities
+        moment = following[0].time if following else self._ledger.latest
+        if moment is None or state.capacities == capacities:
             return []
-        before, state.capacities = state.capacities, self._capacities
+        before, state.capacities = state.capacities, capacities
         past = bool(following) and following[0].retrospective
-        return capacity_events(before, self._capacities, state.cluster, moment, past=past)
+        return capacity_events(before, capacities, state.cluster, moment, past=past)
 
     def _tick(self, now: float) -> list[Event]:
-        latest = self._state.ledger.latest
-        if not (self._follow and self._caught_up) or latest is None or now - self._active_at < TICK_SECONDS:
+        if not (self._follow and self._caught_up) or now - self._active_at < TICK_SECONDS:
+            return []
+        if self._poller:
+            moment = self._poller.heard_at
+        elif (moment := self._ledger.latest) is not None:
+            # On the log's own clock, so that following an old capture does not jump the engine by years.
+            moment = min(now, moment + max(now - self._state.latest_read_at, 0))
+        if moment is None or (self._poller and moment <= self._active_at):
             return []
         self._active_at = now
-        # On the log's own clock, so that following an old capture does not jump the engine by years.
-        moment = min(now, latest + max(now - self._state.latest_read_at, 0))
         return [Event(cluster=self._options.cluster, time=int(moment), kind="tick")]
+
+
+def _events(news: News, *, past: bool, script: str | None = None) -> Iterator[Event]:
+    for kind, moment, job in news:
+        yield Event(cluster=job.cluster, time=moment, kind=kind, retrospective=past, job=job, script=script)
+        script = None
+
+
+def _pack(tables: _Tables) -> str:
+    return base64.b64encode(zlib.compress(msgspec.json.encode(tables), 1)).decode()
+
+
+def _unpack(text: str) -> _Tables:
+    return msgspec.json.decode(zlib.decompress(base64.b64decode(text)), type=_Tables) if text else _Tables()
 
 
 def _plain(state: Struct) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def test_old_jobs_are_forgotten_without_being_told_again(live, monkeypatch):
     rows = "".join(row(n, "COMPLETED", 0, 1, 100 - n) for n in range(40))
     live.append(rows)
     assert len(live.drain()) == 40
-    assert len(live.saved["ledger"]["ended"]) <= 10
+    assert len(feed_module._unpack(live.saved["tables"]).ledger.ended) <= 10
     live.append(rows + row(99, "COMPLETED", 0, 1, 200))
     assert ids(live.drain()) == [99]
 
@@ -149,8 +149,6 @@ def test_ticks_keep_the_logs_own_clock(live):
     live.now += 60
     assert live.step() == []
     live.append(pending(1))
-    live.step()
-    live.now += 1
     live.step()
     live.now += 9
     assert live.step() == []
@@ -256,7 +254,7 @@ def test_unusable_state_and_sources_are_explained(live, tmp_path):
     with pytest.raises(InputError, match="cluster 'default'"):
         Feed(live.paths, ReadOptions(cluster="other"), unexpected, live.saved)
     with pytest.raises(InputError, match="damaged"):
-        Feed(live.paths, UTC, unexpected, live.saved | {"ledger": 3})
+        Feed(live.paths, UTC, unexpected, live.saved | {"tables": "AAAA"})
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(InputError, match="pipe"):
         Feed([tmp_path / "pipe"], UTC, unexpected)

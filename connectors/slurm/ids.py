@@ -1,0 +1,46 @@
+"""Which job ids to ask for next. A query by time leaves out jobs that are not eligible, so those are found by id."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+AHEAD = 500
+LAST_ID = 67_043_327
+"""After this, Slurm starts again from 1, unless a site has set other limits. Those are crossed like any gap."""
+
+_SLACK_SECONDS = 60
+
+
+class Heads(Struct):
+    """Where new ids appear. The two are the same until ids wrap around."""
+
+    highest: int = 0
+    newest: int = 0
+    newest_at: int | float = 0
+    """When the newest was submitted."""
+
+    @property
+    def both(self) -> tuple[int, int]:
+        return self.highest, self.newest
+
+    def see(self, number: int, given_at: float, *, submitted: bool) -> None:
+        """Take in an id. That of an array's task or a requeued job was not just `submitted`, and may be an old one."""
+        self.highest = max(self.highest, number)
+        is_next = 0 < (number - self.newest) % LAST_ID <= AHEAD and given_at >= self.newest_at - _SLACK_SECONDS
+        if is_next or (submitted and given_at > self.newest_at):
+            self.newest = number
+            self.newest_at = max(self.newest_at, given_at if submitted else 0)
+
+    def ahead(self) -> list[int]:
+        following = (head + step for head in self.both for step in range(1, AHEAD + 1))
+        return sorted({number - LAST_ID if LAST_ID < number <= LAST_ID + AHEAD else number for number in following})
+
+    def passed(self, before: Iterable[int], most: int) -> set[int]:
+        """The ids that the heads have moved over since they were at `before`: at most the last `most` of each."""
+        numbers: set[int] = set()
+        for old, new in zip(before, self.both, strict=True):
+            first = old + 1 if old <= new else 1 if old - new > most else new - AHEAD
+            numbers.update(range(max(first, new - most, 1), new))
+        return numbers

@@ -1,0 +1,30 @@
+"""How many CPUs the queue can use, from `sinfo`."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from connectors.capacity import WHOLE_CLUSTER
+from connectors.slurm.commands import MARK, Commands, Steps, rows
+
+_FIELDS = ("%N", "%R", "%a", "%C", "%T")
+_CPUS = re.compile(r"(\d{1,9})/(\d{1,9})/\d+/\d+")
+_CLOSED = ("reserved", "maint", "drain", "down", "fail", "inval", "future")
+
+
+def usable_cpus(commands: Commands) -> Steps[dict[str, int]]:
+    """By partition: the CPUs in use, and the idle ones of nodes that are not down, draining or reserved."""
+    layout = MARK.join((*_FIELDS, ""))
+    partitions: Counter[str] = Counter()
+    nodes: dict[str, int] = {}
+    with (yield from commands.run("sinfo", "--all", "--local", "--noheader", "--Node", f"--format={layout}")) as output:
+        for node, partition, availability, cpus, state in rows(output, len(_FIELDS)):
+            if counts := _CPUS.fullmatch(cpus):
+                closed = state.lower().startswith(_CLOSED) or availability.lower() in ("down", "inact", "inactive")
+                usable = int(counts[1]) + (0 if closed else int(counts[2]))
+                partitions[partition] += usable
+                nodes[node] = max(nodes.get(node, 0), usable)  # a node may be in several partitions
+    partitions[WHOLE_CLUSTER] = sum(nodes.values())
+    # With no figure, an engine keeps to the most that it has seen running.
+    return {partition: cpus for partition, cpus in partitions.items() if cpus}

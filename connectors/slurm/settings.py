@@ -1,0 +1,20 @@
+"""How a site wants Slurm to be polled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Polling:
+    seconds: float | None = None
+    """Between polls, or `None` for what suits the command."""
+
+    history_days: float = 30
+    """How much of the past `sacct` is asked for at the first start."""
+
+    capacity_seconds: float = 300
+    """Between calls of `sinfo`, or 0 for none."""
+
+    scripts: bool = False
+    """Whether to fetch batch scripts."""
