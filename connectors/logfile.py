@@ -24,7 +24,7 @@ _HEAD, _WINDOW, _DIGITS = 4096, 1024, 16
 _UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 # On rotation HTCondor rewrites its header in place: one line, or in JSON and XML the line with its time too.
 _REWRITTEN = re.compile(rb'Global JobLog:|"EventTime"')
-_HTCONDOR_HEADER_BYTES = 600
+_PAST_HTCONDOR_HEADER = re.compile(rb"^(?:\.\.\.|}|</c>)\s+\S", re.M)
 
 
 class UnreadableError(Exception):
@@ -85,7 +85,7 @@ class LogFile:
     def is_header(self, size: int) -> bool:
         """Whether the first `size` bytes may be no more than what every generation begins with."""
         head = self.head()[:size]
-        return head.count(b"\n") <= 1 or (size <= _HTCONDOR_HEADER_BYTES and b"Global JobLog:" in head)
+        return head.count(b"\n") <= 1 or (b"Global JobLog:" in head and not _PAST_HTCONDOR_HEADER.search(head))
 
     def lines(self, offset: int, most: int, *, final: bool) -> list[tuple[bytes, int]]:
         """Lines, each with the offset after it. One with no newline is left for later, unless this is `final`."""

@@ -13,6 +13,7 @@ from connectors.lines import LONGEST_LINE
 
 Found = list[tuple[int, Ad]]
 
+_CUT_SHORT = "the job's ad is cut short: no `***` line closes it"
 _BANNER = re.compile(r"\*\*\*\s*(?:([A-Z]+) +(?!=))?")
 _BANNER_TIME = re.compile(r"\bCurrentTime ?= ?(\d{1,11})\b")
 
@@ -49,20 +50,19 @@ class LongAds(Struct):
 
     def flush(self, reject: Reject, *, final: bool) -> Found:
         if final and self.values and self.bannered:
-            reject(self.first_line, "the job's ad is cut short: no `***` line closes it")
+            reject(self.first_line, _CUT_SHORT)
             self.values = {}
         ended = final or (self.paragraph[0] == len(self.values) and not self.bannered)
         return self._take(len(self.values)) if ended else []
 
     def _add(self, name: str, value: str, line: int, reject: Reject) -> Found:
         found: Found = []
-        if name in self.values:
-            # A blank line may be a stray one. It is a name coming again that shows where the next ad began.
-            count, first_line = self.paragraph
-            names = list(self.values)
-            if names.index(name) >= count:
-                count, first_line = _sorted_run(names, name), line
+        if name in self.values and (count := self._end_of_ad(name)):
+            first_line = self.paragraph[1] if count == self.paragraph[0] else line
             found = self._take(count)
+            if self.bannered:
+                reject(self.first_line, _CUT_SHORT)
+                found = []
             self.first_line = first_line
         if not self.values:
             self.first_line = line
@@ -73,14 +73,20 @@ class LongAds(Struct):
             self.values, self.size, self.paragraph, self.skipping = {}, 0, (0, 0), True
         return found
 
+    def _end_of_ad(self, repeated: str) -> int:
+        """How many of the values are a whole ad, now that a name has come again. 0 if it is only set twice."""
+        names = list(self.values)
+        if names.index(repeated) < self.paragraph[0]:
+            return self.paragraph[0]  # by itself, a blank line may be a stray one
+        # Per-job files are joined with nothing between them, but each is sorted: capitals first, then lower case.
+        turns = [index for index, (before, after) in enumerate(pairwise(names), 1) if after[0] < before[0]]
+        if len(turns) > 2:
+            return len(names) if repeated in (names[0], "clusterid") else 0
+        began_again = turns and names[-1][0] <= repeated[0] and names.index(repeated) < turns[-1]
+        return turns[-1] if began_again else len(names)
+
     def _take(self, count: int) -> Found:
         pairs = list(self.values.items())
         self.values, self.size, self.paragraph = dict(pairs[count:]), 0, (0, 0)
         ad = {name: value for name, text in pairs[:count] if (value := literal(text)) is not None}
         return [(self.first_line, ad)] if count else []
-
-
-def _sorted_run(names: list[str], repeated: str) -> int:
-    """How many names are the first ad's, where per-job files were joined with nothing between. Each is sorted."""
-    turns = [index for index, (before, after) in enumerate(pairwise(names), 1) if after < before]
-    return turns[0] if len(turns) == 1 and names[-1] < repeated and names.index(repeated) < turns[0] else len(names)

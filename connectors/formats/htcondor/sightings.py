@@ -96,6 +96,10 @@ class _Reading:
         self._activated = self._date("jobcurrentstartdate")
         starts = whole(ad, "numjobstarts")
         self._starts = whole(ad, "jobruncount") or int(self._has_any_start()) if starts is None else starts
+        self._running = self.witness == Witness.QUEUE and status in _ON_A_MACHINE
+        if self._running:
+            # The schedd learns of a start only with the shadow's next update, which can be minutes later.
+            self._starts = max(min(self._starts + 1, whole(ad, "numshadowstarts") or 0), self._starts, 1)
         if not self._activated and self._starts <= 1:
             self._activated = self._date("jobstartdate")
         self._was_held = bool(whole(ad, "numholds") or text(ad, "lastholdreason") or whole(ad, "lastholdreasoncode"))
@@ -107,7 +111,7 @@ class _Reading:
 
     def stories(self) -> list[Story]:
         if not self._has_run():
-            return [self._wait(self._starts + 1, None)]
+            return [self._wait(self._starts + (not self._running), None)]
         run = self._run()
         if self._waited_last and run.job.state == "requeued":
             return [run, self._wait(run.job.attempt + 1, run.job.end_time)]
@@ -125,6 +129,8 @@ class _Reading:
         if self._status == COMPLETED:
             return True
         executing = self._date("jobcurrentstartexecutingdate")
+        if self._running and self._ad.get("transferringinput"):
+            return False
         return bool(self._starts) and not (executing and executing < (self._activated or 0))
 
     def _wait(self, attempt: int, since: float | None) -> Story:
@@ -203,7 +209,7 @@ class _Reading:
             return None
         last, total = amount(ad, "lastremotewallclocktime"), amount(ad, "remotewallclocktime")
         candidates: list[float] = [self._date("lastvacatetime") or 0]
-        if last is not None and (self.witness == Witness.EPOCH or self._status in _ON_A_MACHINE):
+        if last is not None and (self.witness == Witness.EPOCH or self._running):
             candidates.append(previous + last)  # the schedd has yet to add this run
         elif last is not None and total is not None and previous == self._date("jobstartdate"):
             candidates.append(previous + total - last)
