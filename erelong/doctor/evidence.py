@@ -6,6 +6,7 @@ import dataclasses
 import logging
 import re
 import stat
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -23,17 +24,19 @@ from predictors.records import Job
 
 _EXAMPLES, _MOST_CAUSES, _MOST_WARNINGS = 2, 1000, 20
 _PROBED_LINES = 2000
+_PAUSE_SECONDS = 0.01
+_HTCONDOR_EVENT = re.compile(rb"^\d{3} \(|EventTypeNumber")
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\d+""")
 
 
 @dataclass(frozen=True)
 class Input:
-    """One source. `error` says why it could not be read."""
+    """One source. `error` says why it could not be read. Its `kind` is its format, or one use of that format."""
 
     name: str
     format: str | None = None
     error: str | None = None
-    polled: bool = False
+    kind: str | None = None
     modified_at: float | None = None
     needs_zone: bool = False
     needs_year: bool = False
@@ -72,8 +75,8 @@ class Evidence:
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def formats(self) -> list[str]:
-        return list(dict.fromkeys(one.format for one in self.inputs if one.format and not one.error))
+    def kinds(self) -> list[str]:
+        return list(dict.fromkeys(one.kind for one in self.inputs if one.kind))
 
     @property
     def ran(self) -> list[Job]:
@@ -108,10 +111,11 @@ class Evidence:
                     for job in filter(None, (event.job for event in events)):
                         first.setdefault(job.key, job)
                         last[job.key] = job
+                    time.sleep(0 if events else _PAUSE_SECONDS)
         except InputError as error:
-            self.inputs.append(Input(name, error=str(error), polled=True))
+            self.inputs.append(Input(name, error=str(error)))
             return
-        self.inputs.append(Input(name, name, polled=True))
+        self.inputs.append(Input(name, kind=f"polled {name}"))
         known = {job.key for job in self.jobs}
         self.jobs += (job for key, job in last.items() if key not in known)
         self.requests += (job for key, job in first.items() if key not in known)
@@ -133,9 +137,11 @@ class Evidence:
             return _probe(path, head, options, self.now)
 
         usual = times("UTC", 2000)
+        only_ads = reader.format == "htcondor" and not any(map(_HTCONDOR_EVENT.search, head))
         return Input(
             str(path),
             reader.format,
+            kind="htcondor history" if only_ads else reader.format,
             modified_at=status.st_mtime if stat.S_ISREG(status.st_mode) else None,
             needs_zone=usual != times("Asia/Tokyo", 2000),
             needs_year=usual != times("UTC", 2004),
@@ -170,7 +176,7 @@ def _probe(path: Path, head: Iterable[bytes], options: ReadOptions, now: float) 
     logging.disable(logging.WARNING)
     try:
         collector.read(Reader(path, options, lambda line, reason: None), head, final=True)
-        return [time for story in collector.stories(now) for time in (story.job.submit_time, story.job.end_time)]
+        return [at for story in collector.stories(now) for at in (story.job.submit_time, story.job.end_time)]
     except InputError:
         return []
     finally:

@@ -42,7 +42,8 @@ _OPERATOR = (
     "sacctmgr modify user NAME set AdminLevel=Operator"
 )
 _SCRIPTS = (
-    "To forecast from batch scripts, set AccountingStoreFlags=job_script in slurm.conf, and run erelong as an operator."
+    "To forecast from batch scripts, set AccountingStoreFlags=job_script in slurm.conf, "
+    "and run erelong with --scripts as one of Slurm's operators."
 )
 _SNAPSHOT = "Leave out sacct's -s and -E. To forecast jobs before they end, give the source `sacct` in place of a file."
 _ENDS_ONLY = "This log tells of a job only when it ends. To forecast at submit, give the source `squeue` too."
@@ -97,7 +98,7 @@ _CONTROLLER_LOG = Advice(
     for_year="Set LogTimeFormat=rfc5424 in slurm.conf.",
 )
 _JOBCOMP = Advice(
-    fixes=dict.fromkeys(_USAGE, f"Job completion records hold no usage. {_POLL_SACCT} {_GATHER}"),
+    fixes=dict.fromkeys(_USAGE, f"Job completion records hold no usage. {_POLL_SACCT}"),
     for_open_jobs=_ENDS_ONLY,
 )
 
@@ -159,16 +160,16 @@ _TABLE = Advice(
 )
 _TRACE = Advice()
 
-_BY_FORMAT = {
+ADVICE = {
+    "polled sacct": _SACCT_POLLED,
+    "polled squeue": _SQUEUE,
     "sacct": _SACCT_FILE,
     "sacct-json": _SACCT_JSON,
     "slurmctld": _CONTROLLER_LOG,
     "jobcomp": _JOBCOMP,
-    "jobcomp-json": _JOBCOMP,
+    "jobcomp-kafka": _JOBCOMP,
     "htcondor": _EVENT_LOG,
-    "htcondor-json": _EVENT_LOG,
-    "htcondor-xml": _EVENT_LOG,
-    "htcondor-history": _CONDOR_HISTORY,
+    "htcondor history": _CONDOR_HISTORY,
     "pbs": _PBS,
     "dcsim": _DCSIM,
     "swf": _TRACE,
@@ -176,11 +177,7 @@ _BY_FORMAT = {
     "csv": _TABLE,
     "jsonl": _TABLE,
 }
-_BY_POLLER = {"sacct": _SACCT_POLLED, "squeue": _SQUEUE}
-
-
-def advice_for(format: str, *, polled: bool = False) -> Advice | None:
-    return (_BY_POLLER if polled else _BY_FORMAT).get(format)
+"""By kind of source. Of a scheduler's sources, the one that tells most comes first."""
 
 
 def advised(evidence: Evidence, part: Callable[[Advice], str | None]) -> str:
@@ -205,8 +202,10 @@ def remedies(evidence: Evidence, fields: Mapping[str, Presence]) -> list[str]:
 
 
 def _applicable(evidence: Evidence) -> list[Advice]:
-    readable = [one for one in evidence.inputs if not one.error]
-    return [advice for one in readable if one.format and (advice := advice_for(one.format, polled=one.polled))]
+    """The advice for these sources. Where there is sacct's own record, Slurm's lesser sources need add nothing."""
+    found = [advice for kind, advice in ADVICE.items() if kind in evidence.kinds]
+    accounted = any(advice in (_SACCT_POLLED, _SACCT_FILE, _SACCT_JSON) for advice in found)
+    return [advice for advice in found if not (accounted and advice in (_SQUEUE, _CONTROLLER_LOG, _JOBCOMP))]
 
 
 def _is_missing(name: str, presence: Presence) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from connectors.formats import FORMATS
 from erelong.doctor.coverage import Presence, presence, support
@@ -41,14 +41,14 @@ def _read(evidence: Evidence) -> Iterator[str]:
     for one in evidence.inputs:
         if one.error:
             yield f"not read: {one.error}"
-        elif one.polled:
-            yield f"{one.name}: asked the scheduler"
+        elif one.format:
+            yield f"{one.name}: {one.format} ({FORMATS[one.format].description})"
         else:
-            yield f"{one.name}: {f'{one.format} ({FORMATS[one.format].description})' if one.format else 'empty'}"
+            yield f"{one.name}: {'asked the scheduler' if one.kind else 'empty'}"
     states = Counter(job.state for job in evidence.jobs).most_common()
     yield f"jobs: {len(evidence.jobs):,}" + f" ({', '.join(f'{n:,} {state}' for state, n in states)})" * bool(states)
     if span := evidence.span:
-        yield f"span: {_moment(span[0])} to {_moment(span[1])} ({(span[1] - span[0]) / 86400:,.1f} days)"
+        yield f"span: {_moment(span[0])} to {_moment(span[1])} ({timedelta(seconds=round(span[1] - span[0]))})"
 
 
 def _moment(seconds: float) -> str:

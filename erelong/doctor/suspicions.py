@@ -24,7 +24,7 @@ def suspicions(evidence: Evidence) -> list[str]:
 
 def _clock(evidence: Evidence) -> Iterator[str]:
     """The last thing in a log happened when the log was last written, so a gap of whole hours is a wrong zone."""
-    if not (span := evidence.span):
+    if not (span := evidence.span) or evidence.kinds == ["dcsim"]:  # whose clock is its own
         return
     zoneless = [one for one in evidence.inputs if one.needs_zone]
     ahead = span[1] - max((one.modified_at or evidence.now for one in zoneless), default=span[1])
@@ -59,7 +59,7 @@ def _hidden_jobs(evidence: Evidence) -> Iterator[str]:
     users = {job.user for job in jobs if job.user}
     if len(users) == 1 and (fix := advised(evidence, lambda advice: advice.for_one_user)):
         yield f"All the jobs are one user's, but waits depend on everyone's. {fix}"
-    if any(one.format in ("sacct", "sacct-json") and not one.polled for one in evidence.inputs):
+    if {"sacct", "sacct-json"} & set(evidence.kinds):
         attempts = {(job.job_id, job.attempt) for job in jobs}
         lost = sum(attempt > 1 and (job_id, attempt - 1) not in attempts for job_id, attempt in attempts)
         if lost:

@@ -96,8 +96,9 @@ class DcsimParser:
         try:
             workloads = convert_workloads(_decode(text, final=final))
         except (RecursionError, ValueError) as error:
-            self._reject(getattr(error, "lineno", 1), f"not a usable DCSim workload file ({error})")
-            return ()
+            raise FormatError(
+                f"not a usable DCSim workload file ({error}).", line=getattr(error, "lineno", 1)
+            ) from None
         finally:
             self._json, self._size = [], 0
         return [Defined(1, workloads)]

@@ -111,7 +111,7 @@ class Delimited:
             self._reject(line, str(error))
             return None
         fits = bool(state.columns) and self._fits(cells)
-        if not any(cells) or ((not fits or not self._known.isdisjoint(map(str.lower, cells))) and self._header(text)):
+        if not any(cells) or ((not fits or self._has_names(cells)) and self._header(text)):
             return None
         if not state.columns:
             if any(sum(map(bool, text.split(delimiter))) > 3 for delimiter in DELIMITERS):
@@ -149,6 +149,9 @@ class Delimited:
     def _fits(self, cells: list[str]) -> bool:
         width = len(self._state.columns)
         return len(cells) >= width and not any(cells[width:])
+
+    def _has_names(self, cells: list[str]) -> bool:
+        return not self._known.isdisjoint(map(str.lower, cells)) and not any(cell[:1].isdigit() for cell in cells)
 
     def _header(self, text: str) -> bool:
         state = self._state

@@ -63,7 +63,7 @@ class CsvParser:
         return self._table.add(rows)
 
     def flush(self, *, final: bool) -> Sequence[Story]:
-        return self._table.add(self._lines.flush(final=final)) + self._table.flush()
+        return self._table.add(self._lines.flush(final=final)) + self._table.flush(final=final)
 
     def snapshot(self) -> Any:
         return {"table": self._table.snapshot(), "lines": self._lines.snapshot()}
@@ -80,7 +80,7 @@ class JsonParser:
 
     def flush(self, *, final: bool) -> Sequence[Story]:
         self._objects.flush(final=final)
-        return self._table.flush()
+        return self._table.flush(final=final)
 
     def snapshot(self) -> Any:
         return {"table": self._table.snapshot(), "objects": self._objects.snapshot()}

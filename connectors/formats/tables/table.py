@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -76,7 +76,7 @@ class Table:
             state.rows += 1
             state.waiting.append((line, state.rows, dict(cells)))
             if len(state.waiting) == 1 or any(settled) or len(state.waiting) >= MOST_WAITING:
-                stories += self._release(patient=len(state.waiting) < MOST_WAITING)
+                stories += self._release("wait" if len(state.waiting) < MOST_WAITING else "reject")
         return stories
 
     def add_record(self, job: Job, line: int) -> Story:
@@ -87,14 +87,14 @@ class Table:
             job = replace(job, attributes=job.attributes | moved, results=rest)
         return _story(replace(job, cluster=self._options.cluster), line, job.cluster)
 
-    def flush(self) -> list[Story]:
-        """With no more rows in sight, what is still ambiguous is rejected."""
-        return self._release(patient=False)
+    def flush(self, *, final: bool) -> list[Story]:
+        """With no more rows in sight, what is still ambiguous is rejected. If `final`, the whole file is."""
+        return self._release("fail" if final else "reject")
 
     def snapshot(self) -> Any:
         return msgspec.to_builtins(self._state)
 
-    def _release(self, *, patient: bool) -> list[Story]:
+    def _release(self, if_ambiguous: Literal["wait", "reject", "fail"]) -> list[Story]:
         state, stories = self._state, []
         waiting, state.waiting = state.waiting, []
         for index, (line, number, cells) in enumerate(waiting):
@@ -102,7 +102,9 @@ class Table:
             try:
                 stories.append(_story(row.job(self._options.cluster, number), line, row.text("cluster")))
             except ValueError as error:
-                if patient and isinstance(error, UnsettledError):
+                if isinstance(error, UnsettledError) and if_ambiguous == "fail":
+                    raise FormatError(str(error), line=line) from None
+                if isinstance(error, UnsettledError) and if_ambiguous == "wait":
                     state.waiting = waiting[index:]
                     break
                 self._reject(line, str(error))
