@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import socket
 import ssl
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -128,6 +129,10 @@ class Brokers:
             await manager.cluster.refresh_metadata(node)
 
         options = self.client_options() | {"bootstrap_servers": [address]}
+        try:
+            _reach(address, options.get("ssl_context"))
+        except OSError as error:
+            return error
         with closing(NetworkSelector()) as network, closing(KafkaConnectionManager(network, **options)) as manager:
             try:
                 manager.run(manager.wait_for, manager.call_soon(ask), CONNECT_SECONDS * 1000)
@@ -138,8 +143,7 @@ class Brokers:
     def _explain(self, address: str, error: Exception) -> BrokerError:
         from kafka import errors
 
-        causes = [error, error.__context__, *error.args]
-        tls = next((cause for cause in causes if isinstance(cause, ssl.SSLError)), None)
+        tls = next((cause for cause in (error, *error.args) if isinstance(cause, ssl.SSLError)), None)
         if isinstance(tls, ssl.SSLCertVerificationError):
             return RefusedError(
                 f"the certificate of Kafka at {address} is not trusted ({tls.verify_message.rstrip('.')}). Give its "
@@ -160,3 +164,11 @@ class Brokers:
             f"cannot reach Kafka at {self} ({error}). Check --brokers, that Kafka is running, and whether that port "
             "expects --kafka-tls or --kafka-sasl."
         )
+
+
+def _reach(address: str, context: ssl.SSLContext | None) -> None:
+    """The first steps of a connection. Where they fail, kafka-python would hide the cause and leave the socket open."""
+    host, _, port = address.rpartition(":")
+    with socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS) as connection:
+        if context:
+            context.wrap_socket(connection, server_hostname=host.strip("[].")).close()

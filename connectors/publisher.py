@@ -102,7 +102,7 @@ def _fits(value: bytes, what: str, event: Event) -> bool:
 
 
 class _Scripts:
-    """Many jobs share a script. It is sent again only now and then, so that one in use outlives the topic's retention."""
+    """Many jobs share a script. It is sent again only now and then, so as to outlive the topic's retention."""
 
     def __init__(self) -> None:
         self._sent: set[bytes] = set()
@@ -124,7 +124,7 @@ class _Scripts:
 
 
 class _Bookmark:
-    """The position after the last confirmed batch. Storing it takes two syncs, which a busy log can't pay by the line."""
+    """The position after the last confirmed batch. Storing it takes two syncs: too slow to do for each line."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -45,7 +45,12 @@ class Sender:
         """Make sure of the topics and a producer, or raise `BrokerError`."""
         if self._producer is None:
             self._brokers.check()
-            ensure_topics(self._brokers, self._topics)
+            try:
+                ensure_topics(self._brokers, self._topics)
+            except BrokerError as error:
+                if error.__context__ is None:  # no client failed: the topics are not as they must be
+                    raise RefusedError(str(error)) from None
+                raise
             with broker_errors(f"cannot reach Kafka at {self._brokers}"):
                 self._producer = KafkaProducer(
                     **self._brokers.client_options(),
@@ -114,7 +119,7 @@ class Sender:
         cause = error.__context__
         if isinstance(cause, errors.AuthorizationError):
             raise RefusedError(
-                f"Kafka at {self._brokers} denies access ({cause}). A connector needs Describe on "
+                f"Kafka at {self._brokers} denies access ({cause.message}). A connector needs Describe on "
                 f"{self._topics.prefix}.*, Create on those that are missing, and Write on its events and scripts."
             ) from None
         if isinstance(cause, _REFUSALS):

@@ -17,17 +17,14 @@ from streams.clusters import Clusters, EngineThread
 from streams.http.peers import Peers
 from streams.http.privacy import anonymous
 from streams.http.replies import RequestError, try_later
+from streams.metrics import Reading
 
 A = TypeVar("A")
 R = TypeVar("R", bound=Struct)
 
 
-class Runner(Protocol):
+class Runner(Reading, Protocol):
     """What the routes ask of whatever feeds the engines."""
-
-    @property
-    def unreadable(self) -> int:
-        """How many log records never became events."""
 
     async def ready(self) -> bool:
         """Whether the backlog is cleared."""
@@ -102,7 +99,7 @@ class Directory:
         return await self._ask_engine(job.cluster, lambda engine: engine.forecast(job))
 
     async def _owner(self, cluster: str) -> str | None:
-        owner = await self.runner.owner(cluster) if hasattr(self.runner, "owner") else None
+        owner = await self.runner.owner(cluster)
         if owner and self.forwarded:
             raise try_later(f"cluster {cluster!r} is moving between workers")
         return owner
@@ -135,6 +132,6 @@ class Directory:
             except RequestError:
                 return None
 
-        workers = [] if self.forwarded or not hasattr(self.runner, "peers") else await self.runner.peers()
+        workers = [] if self.forwarded else await self.runner.peers()
         answers = dict(zip(workers, await asyncio.gather(*map(ask, workers)), strict=True))
         return [one for one in answers.values() if one], [worker for worker in workers if not answers[worker]]

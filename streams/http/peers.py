@@ -10,7 +10,7 @@ from msgspec import Struct
 from yarl import URL
 
 from predictors.records import RecordError, decode, encode
-from streams.http.replies import RequestError, try_later
+from streams.http.replies import RETRY_SOON, RequestError, try_later
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +51,12 @@ class Peers:
             self._report(worker, f"gives no answer ({str(error) or 'timed out'})")
             raise try_later(f"the worker at {worker} does not answer, and its clusters may be moving") from None
         if status in (401, 403):
-            self._report(worker, "refuses this one. Give all workers the same read token")
-            raise RequestError(502, f"the worker at {worker} refuses this one: their read tokens differ")
+            problem = f"refuses this one: {'their read tokens differ' if status == 401 else 'check its --advertise'}"
+            self._report(worker, problem)
+            raise RequestError(502, f"the worker at {worker} {problem}")
         self._failing.discard(worker)
         if isinstance(answer, _Failure):
-            raise RequestError(status, answer.error, {"Retry-After": "2"} if status == 503 else None)
+            raise RequestError(status, answer.error, RETRY_SOON if status == 503 else None)
         return answer
 
     def _report(self, worker: str, problem: str) -> None:

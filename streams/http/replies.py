@@ -16,6 +16,7 @@ from predictors.records import RecordError
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 256 * 1024
+RETRY_SOON = {"Retry-After": "2"}
 _BODY_SECONDS = 30
 
 
@@ -28,7 +29,7 @@ class RequestError(Exception):
 
 
 def try_later(message: str) -> RequestError:
-    return RequestError(503, f"{message}; try again shortly", {"Retry-After": "2"})
+    return RequestError(503, f"{message}; try again shortly", RETRY_SOON)
 
 
 def reply(data: object, status: int = 200, headers: Mapping[str, str] | None = None) -> web.Response:

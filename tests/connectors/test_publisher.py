@@ -1,11 +1,15 @@
+import hashlib
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
 import pytest
-from kafka import KafkaAdminClient
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
+from msgspec.structs import replace
 
+from connectors import publisher
 from connectors.brokers import BrokerError, Brokers
 from connectors.errors import InputError
 from connectors.feed import Feed
@@ -13,7 +17,60 @@ from connectors.files import claim, write_atomically
 from connectors.publisher import messages, publish
 from connectors.topics import Topics, ensure_topics
 from predictors.records import Event, Job, decode
+from tests.broker import free_port
 from tests.connectors.support import HEADER, UTC, row, unexpected
+from tests.processes import eventually
+
+
+class Queued:
+    """A source that hands over the batches put in it. Its position is how many it has handed over."""
+
+    rejected = 0
+
+    def __init__(self, *batches):
+        self.batches, self.taken, self.idle = list(batches), 0, False
+
+    @property
+    def caught_up(self):
+        return self.taken == len(self.batches)
+
+    def next_batch(self):
+        self.idle = self.caught_up
+        if self.idle:
+            return []
+        self.taken += 1
+        return self.batches[self.taken - 1]
+
+    def snapshot(self):
+        return {"taken": self.taken}
+
+    def close(self):
+        pass
+
+
+def numbered(first, end, **fields):
+    jobs = {n: Job(job_id=str(n), cluster="east", **fields) for n in range(first, end)}
+    return [Event(cluster="east", source="s", sequence=n, time=n, kind="submitted", job=job) for n, job in jobs.items()]
+
+
+def read_topic(brokers, topic):
+    with closing(KafkaConsumer(bootstrap_servers=brokers, auto_offset_reset="earliest")) as consumer:
+        partitions = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
+        consumer.assign(partitions)
+        total, found = sum(consumer.end_offsets(partitions).values()), []
+
+        def complete():
+            found.extend(message for part in consumer.poll(200).values() for message in part)
+            return len(found) >= total
+
+        eventually(complete)
+        return found
+
+
+def read_events(brokers, topics):
+    return [
+        decode(line, Event) for message in read_topic(brokers, topics.events) for line in message.value.splitlines()
+    ]
 
 
 def test_messages_keep_order_and_fit_the_broker():
@@ -71,3 +128,44 @@ def test_each_run_sends_only_what_is_new(brokers, prefix, write, tmp_path):
 
     first = row(1, "COMPLETED", 0, 1, 2)
     assert [send(first), send(first), send(first + row(2, "PENDING"))] == [3, 0, 1]
+
+
+def test_a_script_goes_to_its_own_topic_once_under_its_hash(brokers, prefix, tmp_path):
+    scripts = ["#!/bin/sh\nexport KEY=hunter2\n", "#!/bin/sh\necho blåbær\n"]
+    events, topics = numbered(0, 6), Topics(prefix)
+    batch = [replace(event, script=scripts[event.sequence % 2]) for event in events]
+    source = Queued(batch[:3], batch[3:])
+    assert publish(lambda _: source, Brokers(brokers), topics, tmp_path, once=True, stop=threading.Event()) == 6
+    assert read_events(brokers, topics) == events
+    found = sorted((message.key.decode(), message.value.decode()) for message in read_topic(brokers, topics.scripts))
+    assert found == sorted((hashlib.sha256(text.encode()).hexdigest(), text) for text in scripts)
+
+
+def test_an_event_that_no_broker_would_take_is_reported_and_holds_nothing_up(caplog):
+    [(_, value)] = messages(numbered(0, 1) + numbered(1, 2, name="x" * 10**6) + numbered(2, 3))
+    assert [decode(line, Event).sequence for line in value.splitlines()] == [0, 2]
+    assert "job 1 is not sent" in caplog.text
+
+
+def test_the_position_is_stored_when_it_moves_with_no_events_and_at_the_end(brokers, prefix, tmp_path, monkeypatch):
+    stored = []
+    monkeypatch.setattr(publisher, "STORE_SECONDS", 3600)
+    monkeypatch.setattr(publisher, "write_atomically", lambda _, data: stored.append(json.loads(data)["taken"]))
+    source = Queued([], numbered(0, 1), numbered(1, 2), [], numbered(2, 3), numbered(3, 4))
+    publish(lambda _: source, Brokers(brokers), Topics(prefix), tmp_path, once=True, stop=threading.Event())
+    assert stored == [1, 4, 6]
+
+
+def test_with_no_broker_once_fails_and_a_follower_waits_until_it_is_stopped(tmp_path, caplog):
+    stop = threading.Event()
+    run = partial(publish, lambda _: Queued(numbered(0, 1)), Brokers(f"127.0.0.1:{free_port()}"), Topics(), tmp_path)
+    with pytest.raises(BrokerError, match="cannot reach Kafka"):
+        run(once=True, stop=stop)
+    with ThreadPoolExecutor() as pool:
+        following = pool.submit(run, once=False, stop=stop)
+        try:
+            eventually(lambda: "Still trying" in caplog.text)
+        finally:
+            stop.set()
+        assert following.result() == 0
+    assert not (tmp_path / "position.json").exists()

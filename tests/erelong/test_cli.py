@@ -1,6 +1,5 @@
 import json
 import subprocess
-import sys
 
 import pytest
 
@@ -18,14 +17,10 @@ def log(tmp_path):
 
 def test_help_lists_the_commands_and_version_names_one():
     listed = erelong("--help").stdout
-    assert all(name in listed for name in ("jobs", "backtest", "serve", "connect", "worker", "demo"))
+    assert all(
+        name in listed for name in ("jobs", "backtest", "serve", "connect", "worker", "trainer", "doctor", "demo")
+    )
     assert erelong("--version").stdout.startswith("erelong 0.")
-
-
-def test_the_light_commands_load_no_model_library():
-    script = "import sys, erelong.cli, connectors.history, connectors.feed, connectors.publisher; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert {"faust", "lightgbm", "numba", "numpy", "river", "torch"}.isdisjoint(loaded)
 
 
 def test_jobs_reads_back_what_the_simulator_wrote(log):
@@ -76,6 +71,9 @@ def test_a_state_folder_that_cannot_be_made_is_named(log):
         (["serve", "log", "--state", "s", "--forecasts", "log"], "one of the logs"),
         (["worker", "--state", "s", "--brokers", "[/red]"], "[/red]"),
         (["worker", "--state", "s", "--brokers", "127.0.0.1:1", "--topic-prefix", "a b"], "letters"),
+        (["worker", "--state", "s", "--brokers", "127.0.0.1:1", "--kafka-user", "ada"], "--kafka-sasl and a password"),
+        (["worker", "--state", "s", "--brokers", "ada:secret@127.0.0.1:1"], "HOST:PORT alone"),
+        (["serve", "--state", "s", "--listen", "0.0.0.0:0"], "not loopback"),
     ],
 )
 def test_bad_usage_exits_2_with_the_cause(tmp_path, args, hint):

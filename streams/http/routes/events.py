@@ -5,17 +5,16 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from codecs import BOM_UTF8
 
-import orjson
 from aiohttp import web
-from msgspec.structs import replace
 
 from connectors.brokers import BrokerError
-from predictors.records import Event, RecordError, decode, encode
-from streams.clusters import MAX_EVENT_BYTES, MAX_SECONDS_AHEAD
+from predictors.records import Event, RecordError, decode
 from streams.errors import ServiceError
 from streams.http.directory import Directory
 from streams.http.replies import RequestError, read_body, reply, try_later
+from streams.intake import lines_of, read_event, write_event
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +37,9 @@ async def ingest(request: web.Request, directory: Directory) -> web.Response:
 
 
 def _read(body: bytes) -> list[Event]:
-    lines = _lines(body.removeprefix(b"\xef\xbb\xbf"))
-    if not lines:
+    if not body.strip():
         raise RequestError(400, "the body is empty. Send JSON events, one a line")
+    lines = lines_of(body.removeprefix(BOM_UTF8))
     if len(lines) > MAX_BATCH_EVENTS:
         raise RequestError(413, f"the batch has {len(lines):,} lines, and the limit is {MAX_BATCH_EVENTS:,}")
     events, rejected = [], []
@@ -56,20 +55,9 @@ def _read(body: bytes) -> list[Event]:
     return events
 
 
-def _lines(body: bytes) -> list[tuple[int, bytes]]:
-    try:
-        orjson.loads(body)  # a single event may be indented over several lines
-    except orjson.JSONDecodeError:
-        return [(number, line) for number, line in enumerate(body.split(b"\n"), 1) if line.strip()]
-    return [(1, body)]
-
-
 def _event(line: bytes) -> Event:
-    event = replace(decode(line, Event), script=None)
+    # Judged as it will lie in the log, so that what is accepted here is not rejected there.
+    event = read_event(write_event(decode(line, Event)), time.time())
     if event.kind == "release" or event.release:
         raise RecordError("only a trainer may announce a `release`")
-    if (size := len(encode(event))) > MAX_EVENT_BYTES:
-        raise RecordError(f"the event has {size:,} bytes, and the limit is {MAX_EVENT_BYTES:,}")
-    if event.time > time.time() + MAX_SECONDS_AHEAD:
-        raise RecordError(f"its time, {event.time}, is more than a day ahead")
     return event

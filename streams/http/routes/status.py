@@ -40,6 +40,5 @@ async def readyz(_: web.Request, directory: Directory) -> web.Response:
 
 async def scrape(_: web.Request, directory: Directory) -> web.Response:
     """Prometheus text, for this process's own clusters."""
-    statuses, rejected = await directory.engines.call(lambda clusters: (clusters.statuses(), clusters.rejected))
-    body = metrics.render(statuses, {"log": directory.runner.unreadable, "event": rejected})
+    body = await metrics.scrape(directory.engines, directory.runner)
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

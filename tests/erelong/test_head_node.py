@@ -1,0 +1,71 @@
+"""The install of docs/head-node.md: an interpreter that finds only deploy/head-node.txt, what that needs, and erelong."""
+
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from tests.processes import ENVIRONMENT, PATIENCE
+from tests.streams.inputs import READING, write_history
+
+ROOT = Path(__file__).parents[2]
+LISTED = [line for line in (ROOT / "deploy" / "head-node.txt").read_text().splitlines() if not line.startswith("#")]
+
+
+def link(name, folder, *, needs=True):
+    found = distribution(name)
+    for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+        if not (folder / top).exists():
+            (folder / top).symlink_to(found.locate_file(top))
+    for need in map(Requirement, (needs and found.requires) or ()):
+        if not need.marker or need.marker.evaluate({"extra": ""}):
+            link(need.name, folder)
+
+
+@pytest.fixture
+def head_node(tmp_path):
+    (folder := tmp_path / "site").mkdir()
+    for line in LISTED:
+        link(Requirement(line).name, folder)
+    link("erelong", folder, needs=False)
+
+    def run(*args, expect=0):
+        command = [sys.executable, "-S", "-m", "erelong", *map(str, args)]
+        environment = ENVIRONMENT | {"PYTHONPATH": f"{ROOT}:{folder}"}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
+        assert done.returncode == expect, done.stderr
+        return done
+
+    return run
+
+
+def test_the_list_has_the_projects_own_ranges():
+    assert set(LISTED) < set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+
+
+def test_the_light_commands_work(head_node, brokers, prefix, tmp_path):
+    log = write_history(tmp_path / "sacct.log", 10)
+    assert len(head_node("jobs", log, *READING).stdout.splitlines()) == 10
+    assert "sacct" in head_node("doctor", log, *READING).stdout
+    kafka = ["--brokers", brokers, "--topic-prefix", prefix]
+    assert "Published 30 events" in head_node("connect", log, *READING, *kafka, "--state", tmp_path, "--once").stderr
+
+
+def test_the_others_say_what_is_missing(head_node, tmp_path):
+    log = write_history(tmp_path / "sacct.log", 10)
+    for command in (["serve", "--state", tmp_path, "--listen", "127.0.0.1:0"], ["backtest", log, *READING]):
+        message = head_node(*command, expect=1).stderr
+        assert all(words in message for words in ("needs the full install", "lightgbm", "pip install ."))
+
+
+def test_connect_loads_no_model_library_even_where_they_are_installed(brokers, prefix, tmp_path):
+    script = "import atexit, sys, erelong.cli; atexit.register(lambda: print(*sys.modules)); erelong.cli.main()"
+    args = ["connect", write_history(tmp_path / "sacct.log", 10), *READING, "--once", "--state", tmp_path]
+    command = [sys.executable, "-c", script, *args, "--brokers", brokers, "--topic-prefix", prefix]
+    loaded = set(subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, check=True).stdout.split())
+    assert "kafka" in loaded
+    assert loaded.isdisjoint({"aiohttp", "aiokafka", "faust", "lightgbm", "numba", "numpy", "river", "torch"})
