@@ -1,4 +1,4 @@
-"""The install of docs/head-node.md: an interpreter that finds only deploy/head-node.txt, what that needs, and erelong."""
+"""The install of docs/head-node.md: Python finds only erelong, deploy/head-node.txt and what that needs."""
 
 import subprocess
 import sys
