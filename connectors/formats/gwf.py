@@ -8,9 +8,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from connectors.formats.base import LONGEST_TEXT, Format, FormatError, Reject, excerpt
+from connectors.formats.base import Format, FormatError, Reject, excerpt
 from connectors.formats.swf import SwfParser
-from connectors.formats.tables.cells import Spelling
+from connectors.formats.tables.cells import Spelling, text_of
 from connectors.formats.tables.columns import squashed
 from connectors.formats.tables.delimited import DELIMITERS, split
 from connectors.options import ReadOptions
@@ -46,6 +46,8 @@ _RESULTS = {
 }
 _AMOUNTS = {"reqnetwork", "reqlocaldiskspace", "usednetwork", "usedlocaldiskspace"}
 _COMMENT = re.compile(r"#.*(Grid Workloads? (Archive|Format)|get-clean-log)", re.I)
+_ORIGIN_SITE = re.compile(r"orig.?site.?id", re.I)
+_WHOLE = re.compile(r"(-?\d+)[.,]00?")
 _NUMBER = re.compile(r"-?\d+([.,]\d*)?")
 
 
@@ -58,7 +60,7 @@ def recognises(text: str, options: ReadOptions) -> bool:
 
 def _header(text: str) -> tuple[list[str], str | None] | None:
     """The columns and the delimiter, if this line names the format's own columns."""
-    if "origsiteid" not in text.lower():
+    if not _ORIGIN_SITE.search(text):
         return None
     delimiter = max(DELIMITERS, key=text.count)
     found = delimiter if delimiter in text else None
@@ -74,6 +76,12 @@ def _cells(text: str, delimiter: str | None) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
+
+
+def _known(cell: str) -> str | None:
+    """A cell's text, unless it stands for unknown. Data frames write 77 as 77.0."""
+    text = match[1] if (match := _WHOLE.fullmatch(cell)) else cell
+    return None if text == "-1" else text_of(text)
 
 
 class GwfParser:
@@ -97,12 +105,13 @@ class GwfParser:
             return ()
         # In some traces the last site's name holds the delimiter, so that nothing after the first site is sure.
         sure = cells if len(cells) == len(self._names) else cells[:_UP_TO_SITE] if self._names == _NAMES else []
-        row = {
-            name: cell[:LONGEST_TEXT] for name, cell in zip(self._names, sure, strict=False) if cell not in ("-1", "")
-        }
+        if not sure:
+            self._reject(line, f"expected {len(self._names)} fields, found {len(cells)}")
+            return ()
+        row = {name: text for name, cell in zip(self._names, sure, strict=False) if (text := _known(cell))}
+        for name in _NAMES[:_NUMBERS]:
+            self._spelling.observe(row.get(name), "count")
         try:
-            if not sure:
-                raise ValueError(f"expected {len(self._names)} fields, found {len(cells)}")
             numbers = [self._number(name, row.get(name, "-1")) for name in _NAMES[:_NUMBERS]]
         except ValueError as error:
             self._reject(line, str(error))
@@ -124,7 +133,6 @@ class GwfParser:
         self._delimiter = delimiter or "\t"
 
     def _number(self, name: str, text: str) -> str:
-        self._spelling.observe(text, "count")
         try:
             return str(self._spelling.number(text))
         except ValueError as error:

@@ -24,7 +24,7 @@ class Presence(NamedTuple):
 
 
 class Support(NamedTuple):
-    """A forecast, the jobs that it can be learned from, and the fields that those must have."""
+    """A forecast, the jobs that it can be learned from, and the fields that are wanting if there are none."""
 
     forecast: str
     examples: int
@@ -46,7 +46,8 @@ def presence(evidence: Evidence) -> dict[str, Presence]:
 
 def support(evidence: Evidence) -> list[Support]:
     def row(forecast: str, *needs: str) -> Support:
-        return Support(forecast, sum(map(_has(needs), evidence.jobs)), needs)
+        lacking = tuple(name for name in needs if not any(map(_has((name,)), evidence.jobs)))
+        return Support(forecast, sum(map(_has(needs), evidence.jobs)), lacking or needs)
 
     return [
         row("runtime", "runtime_seconds"),

@@ -28,6 +28,8 @@ class Advice:
     """The source's own name for each field."""
     notes: tuple[str, ...] = ()
     """What holds for every source of this kind, and no content can show to be dealt with."""
+    notes_unless: str | None = None
+    """The kind of source that the notes ask for."""
     for_open_jobs: str | None = None
     """What to do if no job is waiting or running. `None` for a trace, which is not expected to have any."""
     for_one_user: str | None = None
@@ -87,6 +89,7 @@ _SQUEUE = Advice(
         "squeue forgets a job MinJobAge seconds after its end. So that no end is missed, and for history, set "
         "JobCompType=jobcomp/filetxt and JobCompLoc=/var/log/slurm/jobcomp.txt in slurm.conf, and give that file too.",
     ),
+    notes_unless="jobcomp",
     for_open_jobs="Check that `squeue -a` shows some to this user.",
     for_one_user=_OPERATOR.format("slurm.conf"),
 )
@@ -121,7 +124,7 @@ _EVENT_LOG = Advice(
     | {"submit_time": "Give the rotated logs too, which hold the earlier submits."},
     names=_CONDOR_ATTRIBUTES,
     notes=(
-        "By default HTCondor keeps one old event log, of 1 MB. So that a restart of erelong misses nothing, set "
+        "By default HTCondor keeps one old event log, of 1 MiB. So that a restart of erelong misses nothing, set "
         "EVENT_LOG_MAX_SIZE = 100000000 and EVENT_LOG_MAX_ROTATIONS = 9.",
     ),
     for_open_jobs="For the queue as it is now, give the file that `condor_config_val EVENT_LOG` names.",
@@ -197,7 +200,9 @@ def remedies(evidence: Evidence, fields: Mapping[str, Presence]) -> list[str]:
         for fix, names in by_fix.items():
             own_names = ",".join(advice.names[name] for name in names if name in advice.names)
             found.append(f"For {', '.join(names)}: {fix.format(own_names)}")
-        found += advice.notes
+        missing = [name for name in missing if name not in advice.fixes]
+        if advice.notes_unless not in evidence.kinds:
+            found += advice.notes
     return list(dict.fromkeys(found))
 
 

@@ -37,11 +37,12 @@ def test_where_a_job_ran_and_what_it_used_are_not_features(write):
     [
         ROWS,
         HEADER + ROWS,
+        HEADER + ROWS.replace(" -1 ", " -1.0 ").replace(" 77 ", " 77.0 "),
         (HEADER.replace("NProcs", "NProc", 1).upper() + ROWS).replace(" ", ",").replace("\n", "\r\n"),
         (HEADER + ROWS).replace(" ", ";").replace(".", ","),
         "".join("\t".join(reversed(line.split())) + "\n" for line in (HEADER + ROWS).splitlines()),
     ],
-    ids=["no header", "spaces", "commas", "decimal comma", "reordered"],
+    ids=["no header", "spaces", "floats", "commas", "decimal comma", "reordered"],
 )
 def test_other_spellings_give_the_same_jobs(write, text):
     assert jobs_of(write(text)) == jobs_of(write(TRACE))

@@ -81,6 +81,8 @@ class DcsimParser:
                 raise FormatError(f"over {LARGEST_FILE // 2**20} MiB long, so not a DCSim workload file.")
             self._json.append(text)
             return ()
+        if _WORKLOAD_KEY.search(text):
+            raise FormatError("a DCSim workload file must begin with `{`. Remove what comes before that.", line=1)
         headers = self._rows.headers
         rows = self._rows.feed(text, line)
         if late := [row for row in rows if (row.end_time or 0) > _LATEST]:
