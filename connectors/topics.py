@@ -1,4 +1,4 @@
-"""The Kafka topics, and their creation."""
+"""The Kafka topics, their creation, and which partition a cluster belongs on."""
 
 from __future__ import annotations
 
@@ -9,11 +9,15 @@ from dataclasses import dataclass
 
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError, TopicAlreadyExistsError
+from kafka.partitioner import murmur2
 
 from connectors.brokers import BrokerError, Brokers
 
 PARTITIONS = 8
 EVENT_RETENTION_DAYS = 30
+MOST_REPLICAS = 3
+
+_DAY_MS = 86_400_000
 
 
 @dataclass(frozen=True)
@@ -70,18 +74,79 @@ def broker_errors(what: str) -> Iterator[None]:
         raise BrokerError(f"{what} ({error}). Check --brokers, and that Kafka is running.") from None
 
 
-def ensure_topics(brokers: Brokers, topics: Topics) -> None:
-    """Create the topics that are missing. Those that exist are left as they are."""
-    configs = {
-        topics.events: {"retention.ms": str(EVENT_RETENTION_DAYS * 86_400_000)},
-        topics.forecasts: {},
-        topics.outcomes: {},
-        topics.rejected: {},
+def partition_of(key: str, partitions: int) -> int:
+    """Where Kafka's own default partitioner puts a key, as kafka-python's and aiokafka's do."""
+    return int(murmur2(key.encode()) & 0x7FFFFFFF) % partitions
+
+
+def _kept(days: int) -> dict[str, str]:
+    # By the broker's clock, so that a producer with a wrong one can't make a record expire early or never.
+    return {"cleanup.policy": "delete", "retention.ms": str(days * _DAY_MS), "message.timestamp.type": "LogAppendTime"}
+
+
+def _settings(topics: Topics) -> dict[str, dict[str, str]]:
+    return {
+        topics.events: _kept(EVENT_RETENTION_DAYS) | {"retention.bytes": "-1"},
+        topics.forecasts: {"cleanup.policy": "delete"},
+        topics.outcomes: {"cleanup.policy": "delete"},
+        topics.rejected: {"cleanup.policy": "delete"},
+        # Only whole segments expire, so short-lived topics need short ones.
+        topics.scripts: _kept(1) | {"segment.ms": str(_DAY_MS // 24)},
+        topics.examples: _kept(1) | {"segment.ms": str(_DAY_MS // 24)},
+        # Weights must outlive the event that announces them, which may lie in a segment for a week longer.
+        topics.releases: _kept(EVENT_RETENTION_DAYS + 10) | {"retention.bytes": "-1"},
+        # Workers delete old checkpoints themselves. Expiry would take an idle cluster's, and compaction the fallback.
+        topics.checkpoints: {
+            "cleanup.policy": "delete",
+            "retention.ms": "-1",
+            "retention.bytes": "-1",
+            "segment.bytes": str(128 * 2**20),
+        },
     }
+
+
+@contextmanager
+def administering(brokers: Brokers, failure: str) -> Iterator[KafkaAdminClient]:
+    """An admin client. If it fails, the `BrokerError` begins with `failure`."""
     with broker_errors(f"cannot reach Kafka at {brokers}"):
         admin = KafkaAdminClient(**brokers.client_options())
-    with broker_errors(f"cannot create the topics {topics.prefix}.* at {brokers}"), closing(admin):
-        for name in sorted(configs.keys() - set(admin.list_topics())):
-            with suppress(TopicAlreadyExistsError):  # another process got there first
-                admin.create_topics({name: {"num_partitions": PARTITIONS, "configs": configs[name]}})
-        admin.wait_for_topics(list(configs), timeout_ms=30_000)
+    with broker_errors(failure), closing(admin):
+        yield admin
+
+
+def ensure_topics(brokers: Brokers, topics: Topics) -> int:
+    """Create the topics that are missing, and return how many partitions the events have.
+
+    Those that exist are left as they are, so a site that wants other settings creates them first.
+    """
+    settings = _settings(topics)
+    with administering(brokers, f"cannot create the topics {topics.prefix}.* at {brokers}") as admin:
+        missing = settings.keys() - set(admin.list_topics())
+        _create(admin, {name: settings[name] for name in missing & {topics.events}}, PARTITIONS)
+        partitions = _count_partitions(admin, topics.events)
+        _create(admin, {name: settings[name] for name in missing - {topics.events}}, partitions)
+        admin.wait_for_topics(list(settings), timeout_ms=30_000)
+        before = _count_partitions(admin, topics.checkpoints)
+    if before != partitions:
+        raise BrokerError(
+            f"{topics.events} has {partitions} partitions, and {topics.checkpoints} has {before}. A changed count "
+            "would part clusters from their state. Start anew under another --topic-prefix."
+        )
+    return partitions
+
+
+def _create(admin: KafkaAdminClient, settings: dict[str, dict[str, str]], partitions: int) -> None:
+    if not settings:
+        return
+    replicas = min(len(admin.describe_cluster()["brokers"]), MOST_REPLICAS)
+    quorum = {"min.insync.replicas": str(max(replicas - 1, 1))}
+    for name, configs in sorted(settings.items()):
+        layout = {"num_partitions": partitions, "replication_factor": replicas, "configs": configs | quorum}
+        with suppress(TopicAlreadyExistsError):  # another process got there first
+            admin.create_topics({name: layout})
+
+
+def _count_partitions(admin: KafkaAdminClient, topic: str) -> int:
+    admin.wait_for_topics([topic], timeout_ms=30_000)
+    [description] = admin.describe_topics([topic])
+    return len(description["partitions"])

@@ -1,64 +1,83 @@
-"""The engines' state together with the input position that produced it, as gzipped JSON."""
+"""A checkpoint's bytes: a shard's whole state, with the position in the log that produced it.
+
+It is JSON in a Zstandard frame, so `zstd -dc FILE | jq` reads it. In front is a frame that such tools skip, with the
+SHA-256 of the rest. Loading one runs no code.
+"""
 
 from __future__ import annotations
 
-import asyncio
-import gzip
-import time
-import zlib
-from typing import Any
+import hashlib
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import orjson
+import zstandard
 
-from connectors.files import write_atomically
-from streams.clusters import Clusters, EngineThread
-from streams.config import Config
+from predictors.engine import Engine
+from streams.clusters import Shard
 from streams.errors import ServiceError
 
 VERSION = 1
 
+Document = dict[str, Any]
+MIGRATIONS: dict[int, Callable[[Document], Document]] = {}
+"""What turns a document of each older version into the next. Any change to what an engine saves needs one."""
 
-class Checkpoints:
-    """Keeps the latest checkpoint in the state folder. `owner` is the command whose positions it holds."""
+_SKIPPED_FRAME = struct.pack("<II", 0x184D2A50, 32)
+_BODY = len(_SKIPPED_FRAME) + 32
 
-    def __init__(self, config: Config, engines: EngineThread, owner: str) -> None:
-        self._path = config.state / "checkpoint.json.gz"
-        self._interval = config.checkpoint_seconds
-        self._engines = engines
-        self._owner = owner
-        self._saved_at = time.monotonic()
 
-    @property
-    def due(self) -> bool:
-        return time.monotonic() - self._saved_at >= self._interval
+class DamagedError(Exception):
+    """The bytes are not those that were written, so the checkpoint before should be tried."""
 
-    async def save(self, position: dict[str, Any]) -> None:
-        """The caller applies nothing meanwhile, and has made all output up to `position` durable."""
-        text = await self._engines.call(self._encode, position)
-        await asyncio.to_thread(lambda: write_atomically(self._path, gzip.compress(text, compresslevel=1)))
-        self._saved_at = time.monotonic()
 
-    async def restore(self) -> dict[str, Any] | None:
-        """Load the engines and return their position, or `None` if there is no checkpoint."""
-        return await self._engines.call(self._restore) if self._path.exists() else None
+class Checkpoint(NamedTuple):
+    """`position` is the worker's next offset, or the last entry of the journal that `serve` has applied."""
 
-    def _encode(self, clusters: Clusters, position: dict[str, Any]) -> bytes:
-        return orjson.dumps(
-            {"version": VERSION, "owner": self._owner, "position": position, "clusters": clusters.snapshot()}
-        )
+    position: int
+    shard: Shard
 
-    def _restore(self, clusters: Clusters) -> dict[str, Any]:
-        try:
-            data = orjson.loads(gzip.decompress(self._path.read_bytes()))
-            if data["version"] != VERSION:
-                raise ValueError(f"its version is {data['version']}, and this erelong reads version {VERSION}")
-            if data["owner"] != self._owner:
-                raise ServiceError(
-                    f"{self._path.parent} belongs to `erelong {data['owner']}`. Give each process its own --state."
-                )
-            clusters.restore(data["clusters"])
-            return dict(data["position"])
-        except (gzip.BadGzipFile, zlib.error, EOFError, ValueError, KeyError, TypeError) as error:
-            raise ServiceError(
-                f"{self._path} cannot be loaded ({error}). Restore the folder from a backup, or use a new one."
-            ) from None
+
+def encode(checkpoint: Checkpoint) -> bytes:
+    position, shard = checkpoint
+    document = {
+        "version": VERSION,
+        "position": position,
+        "history_until": dict(sorted(shard.history_until.items())),
+        "engines": {name: shard.engines[name].snapshot() for name in sorted(shard.engines)},
+    }
+    return seal(document)
+
+
+def decode(data: bytes, name: str) -> Checkpoint:
+    """An intact checkpoint that can't be used is a `ServiceError`: falling back would discard what it holds."""
+    document = unseal(data)
+    try:
+        version = document["version"]
+        while version in MIGRATIONS:
+            document, version = MIGRATIONS[version](document), version + 1
+        if version != VERSION:
+            raise ValueError(f"it has version {version}, and this erelong reads up to version {VERSION}")
+        engines = {cluster: Engine.restore(saved) for cluster, saved in document["engines"].items()}
+        return Checkpoint(int(document["position"]), Shard(engines, dict(document["history_until"])))
+    except (LookupError, TypeError, ValueError) as error:
+        raise ServiceError(
+            f"{name} cannot be loaded: {error}. Run the version of erelong that wrote it, or a later one."
+        ) from None
+
+
+def seal(document: Document) -> bytes:
+    body = zstandard.ZstdCompressor(level=1).compress(orjson.dumps(document))
+    return b"".join((_SKIPPED_FRAME, hashlib.sha256(body).digest(), body))
+
+
+def unseal(data: bytes) -> Document:
+    body = memoryview(data)[_BODY:]
+    if data[:_BODY] != _SKIPPED_FRAME + hashlib.sha256(body).digest():
+        raise DamagedError("it does not match its checksum")
+    try:
+        document: Document = orjson.loads(zstandard.ZstdDecompressor().decompress(body))
+    except (zstandard.ZstdError, orjson.JSONDecodeError):
+        raise DamagedError("it is not compressed JSON") from None
+    return document

@@ -4,32 +4,41 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
+from dataclasses import dataclass, field
+from typing import Concatenate, Literal, ParamSpec, Self, TypeVar
 
-import orjson
 from msgspec import Struct
 
 from predictors.engine import Engine
-from predictors.records import Event, Forecast, Outcome, RecordError, Status, decode
+from predictors.records import Event, Forecast, Outcome, RecordError, Status
+from predictors.training import Lesson
 from streams.config import Config
+from streams.intake import MAX_EVENT_BYTES as MAX_EVENT_BYTES
+from streams.intake import MAX_SECONDS_AHEAD as MAX_SECONDS_AHEAD
+from streams.intake import lines_of, may_hold_script, read_event
+from streams.vitals import Vitals
 
 log = logging.getLogger(__name__)
 
 MAX_CLUSTERS = 100
-"""Bounds memory and metric labels against a producer that invents names."""
-MAX_EVENT_BYTES = 256 * 1024
-"""An outcome repeats its job, and must still fit in a Kafka message."""
-MAX_SECONDS_AHEAD = 86_400
-"""One event from the far future would expire every open job. A day allows for a wrong time zone."""
+"""To a partition. It bounds memory and metric labels against a producer that invents names."""
+MAX_REJECTIONS = 10_000
+"""To a message, in which half a million lines of garbage would fit. Further ones are only counted."""
 
 _REJECTIONS_LOGGED = 20
 _EXCERPT_LENGTH = 1000
 
+Weights = Mapping[tuple[str, str], bytes | None]
+"""Released weights, by cluster and hash."""
+
 
 class Rejection(Struct, frozen=True, kw_only=True):
-    """An event that was not applied. `origin` says where it lies in the log, and `text` is how it begins."""
+    """An event that was not applied. `origin` says where it lies in the log.
+
+    `text` is how it begins, or is empty where its message may hold a job's script.
+    """
 
     schema: Literal[1] = 1
     origin: str
@@ -40,48 +49,75 @@ class Rejection(Struct, frozen=True, kw_only=True):
 Output = Forecast | Outcome | Rejection
 
 
+@dataclass
+class Shard:
+    """The engines of one partition of the log, which are saved and handed over together. `serve` has one.
+
+    An engine that came from a backtest has learned its cluster's history, up to its time in `history_until`.
+    """
+
+    engines: dict[str, Engine] = field(default_factory=dict)
+    history_until: dict[str, float] = field(default_factory=dict)
+    vitals: Vitals = field(default_factory=Vitals)
+
+    def knows(self, event: Event) -> bool:
+        """Whether this is such history, sent again. An engine by itself recognises only its latest jobs."""
+        return event.retrospective and event.job is not None and event.time < self.history_until.get(event.cluster, 0)
+
+
 class Clusters:
-    """The engines. What comes out depends only on the messages and their recorded arrivals, so a replay repeats it."""
+    """The engines. What comes out depends only on the messages and their recorded arrivals, so a replay repeats it.
+
+    `home_of` gives the partition that a cluster's events belong on.
+    """
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._engines: dict[str, Engine] = {}
-        self._partitions: dict[str, int] = {}
-        self._assigned: set[int] | None = None
+        self._shards: dict[int, Shard] = {}
+        self.home_of: Callable[[str], int] = lambda _: 0
         self.rejected = 0
 
-    def apply(self, message: bytes, arrived_at: float | None, origin: str, partition: int = 0) -> list[Output]:
+    def apply(
+        self, message: bytes, arrived_at: float | None, origin: str, partition: int = 0, weights: Weights | None = None
+    ) -> list[Output]:
         """Apply one JSON event, or several lines of them. A bad one is rejected, and the rest go on."""
         outputs: list[Output] = []
-        for number, line in _events(message):
+        rejected_before, quotable = self.rejected, None
+        for number, line in lines_of(message):
             try:
-                records = self._apply(line, arrived_at, partition)
-            except RecordError as error:
-                outputs.append(self._reject(line, f"{origin}, line {number}", str(error)))
+                records = self._apply(read_event(line, arrived_at), partition, weights or {})
             except Exception as error:
-                # Stopping would not help: every restart would meet the same event again.
-                outputs.append(self._reject(line, f"{origin}, line {number}", f"the engine failed on it: {error!r}"))
+                # Even if the engine is at fault, stopping would not help: every restart would meet this event again.
+                reason = str(error) if isinstance(error, RecordError) else f"the engine failed on it: {error!r}"
+                quotable = not may_hold_script(message) if quotable is None else quotable
+                rejection = self.reject(f"{origin}, line {number}", reason, line if quotable else b"")
+                if self.rejected - rejected_before <= MAX_REJECTIONS:
+                    outputs.append(rejection)
             else:
                 outputs += [record for record in records if not (record.retrospective and self._config.skip_history)]
         return outputs
 
-    def _apply(self, line: bytes, arrived_at: float | None, partition: int) -> list[Forecast | Outcome]:
-        if len(line) > MAX_EVENT_BYTES:
-            raise RecordError(f"the event has {len(line):,} bytes, and the limit is {MAX_EVENT_BYTES:,}")
-        event = decode(line, Event)
-        if arrived_at is not None and event.time > arrived_at + MAX_SECONDS_AHEAD:
-            raise RecordError(f"its time, {event.time}, is more than a day after its arrival at {arrived_at:.0f}")
-        engine = self._engines.get(event.cluster)
-        if engine is None:
-            if len(self._engines) >= MAX_CLUSTERS:
-                raise RecordError(f"there are already {MAX_CLUSTERS} clusters, which is the limit")
-            engine = Engine(event.cluster, self._config.settings)
-        records = engine.apply(event)
-        self._engines[event.cluster] = engine  # only now, so that a rejected event founds no cluster
-        self._partitions[event.cluster] = partition
+    def _apply(self, event: Event, partition: int, weights: Weights) -> list[Forecast | Outcome]:
+        shard = self.shard(partition)
+        if shard.knows(event):
+            return []
+        engine = shard.engines.get(event.cluster) or self._found(event.cluster, partition)
+        sha256 = event.release and event.release.sha256
+        records = engine.apply(event, weights.get((event.cluster, sha256)) if sha256 else None)
+        shard.engines[event.cluster] = engine  # only now, so that a rejected event founds no cluster
         return records
 
-    def _reject(self, line: bytes, origin: str, reason: str) -> Rejection:
+    def _found(self, cluster: str, partition: int) -> Engine:
+        if (home := self.home_of(cluster)) != partition:
+            raise RecordError(
+                f"the events of {cluster!r} belong on partition {home}. Key each message by its cluster, and use "
+                "Kafka's default partitioner (in librdkafka, partitioner=murmur2_random)."
+            )
+        if len(self.shard(partition).engines) >= MAX_CLUSTERS:
+            raise RecordError(f"there are already {MAX_CLUSTERS} clusters, which is the limit")
+        return Engine(cluster, self._config.settings)
+
+    def reject(self, origin: str, reason: str, line: bytes = b"") -> Rejection:
         self.rejected += 1
         rejection = Rejection(
             origin=origin, reason=reason[:_EXCERPT_LENGTH], text=line[:_EXCERPT_LENGTH].decode(errors="replace")
@@ -92,45 +128,33 @@ class Clusters:
             log.warning("further rejected events are counted, but not shown")
         return rejection
 
+    def take_lessons(self, partition: int = 0) -> list[Lesson]:
+        return [lesson for engine in self.shard(partition).engines.values() for lesson in engine.take_lessons()]
+
     def served(self) -> dict[str, Engine]:
-        """The engines that may answer questions, by cluster."""
-        return {
-            name: self._engines[name]
-            for name in sorted(self._engines)
-            if self._assigned is None or self._partitions[name] in self._assigned
-        }
+        """The engines, by cluster."""
+        return dict(sorted(pair for shard in self._shards.values() for pair in shard.engines.items()))
 
     def statuses(self) -> list[Status]:
         return [engine.status() for engine in self.served().values()]
 
-    def assign(self, partitions: set[int]) -> None:
-        """Answer only for clusters on these partitions. The others go stale, and are kept in case they come back."""
-        self._assigned = partitions
+    def vitals(self) -> dict[int, Vitals]:
+        return {partition: shard.vitals for partition, shard in sorted(self._shards.items())}
 
-    def snapshot(self) -> dict[str, Any]:
-        return {
-            "partitions": self._partitions,
-            "engines": {name: engine.snapshot() for name, engine in self._engines.items()},
-        }
+    def shard(self, partition: int = 0) -> Shard:
+        if partition not in self._shards:
+            self._shards[partition] = Shard()
+        return self._shards[partition]
 
-    def restore(self, data: dict[str, Any]) -> None:
-        self._engines = {name: Engine.restore(engine) for name, engine in data["engines"].items()}
-        self._partitions = data["partitions"]
-        for name, engine in self._engines.items():
+    def hold(self, shard: Shard, partition: int = 0) -> None:
+        self._shards[partition] = shard
+        for name, engine in shard.engines.items():
             if engine.settings != self._config.settings:
                 members = ",".join(engine.settings.members)
-                log.warning("%s keeps its saved members, %s. To change them, use a new state folder.", name, members)
+                log.warning("%s keeps the settings that it began with, and the members %s.", name, members)
 
-
-def _events(message: bytes) -> list[tuple[int, bytes]]:
-    """Each event's line number and text. An empty message counts as one event, so that it is reported."""
-    lines = [(number, line) for number, line in enumerate(message.split(b"\n"), 1) if line.strip()]
-    if len(lines) > 1:
-        try:
-            orjson.loads(message)  # a single event may be indented over several lines
-        except orjson.JSONDecodeError:
-            return lines
-    return [(1, message)]
+    def drop(self, partition: int) -> None:
+        del self._shards[partition]
 
 
 P = ParamSpec("P")

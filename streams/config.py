@@ -13,10 +13,14 @@ CHECKPOINT_SECONDS = 300.0
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """`skip_history` holds back retrospective forecasts and outcomes. The engines learn from history either way."""
+    """`skip_history` holds back retrospective forecasts and outcomes. The engines learn from history either way.
+
+    `start_from` names checkpoint files, for the clusters that have no saved state yet.
+    """
 
     state: Path
     access: Access
     settings: Settings = field(default_factory=Settings)
     skip_history: bool = False
     checkpoint_seconds: float = CHECKPOINT_SECONDS
+    start_from: tuple[Path, ...] = ()

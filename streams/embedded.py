@@ -1,41 +1,54 @@
 """The whole service in one process: source, journal, engines, HTTP.
 
-Each batch takes three steps: it is journalled with the source's position, applied, and its forecasts
-are written. A restart loads the checkpoint and repeats the last two steps for the journal's rest.
+Each batch is journalled with the source's position, then applied, and then its output is written. A restart loads
+the checkpoint and repeats the last two steps for the journal's rest. docs/guarantees.md has the whole story.
 """
 
 from __future__ import annotations
 
 import asyncio
+import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from connectors.files import claim
 from connectors.source import Source
-from predictors.records import Forecast, encode
-from streams.checkpoints import Checkpoints
-from streams.clusters import Clusters, EngineThread, Output
+from predictors.records import Event, Forecast
+from streams.clusters import Clusters, EngineThread, Output, Rejection
 from streams.config import Config
+from streams.errors import ServiceError
 from streams.forecast_file import ForecastFile
+from streams.forking import CaptureError, capture
 from streams.http import listening
-from streams.journal import Journal
+from streams.intake import write_event
+from streams.journal import Entry, Journal
+from streams.seeds import Seeds
+from streams.state_folder import CheckpointFiles, keep_rejections
+from streams.vitals import Pace, Vitals
+from streams.warmup import warm_up
+
+log = logging.getLogger(__name__)
 
 OpenSource = Callable[[dict[str, Any] | None], Source]
 """Builds a source from its saved position, or from the start."""
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
+_MOST_WAITING = 16
+"""Entries of the journal that may wait for the engines before `ingest` waits too."""
 
 
 class Service:
-    """`erelong serve`. With no source, it only answers from its saved state.
+    """`erelong serve`. With no source, it answers from its saved state and from the events that it is sent.
 
     A program that embeds it gets each batch's records in `on_output`, may ask `engines`, and finds `url` set
     once the service listens.
     """
+
+    _journal: Journal
 
     def __init__(
         self,
@@ -50,73 +63,149 @@ class Service:
         self._open_source = open_source
         self._forecasts_path = forecasts
         self._on_output = on_output
-        self._checkpoints = Checkpoints(config, self.engines, "serve")
+        self._checkpoints = CheckpointFiles(config.state)
+        self._pace = Pace(config.checkpoint_seconds)
+        self._vitals = Vitals()
+        self._saving: asyncio.Task[None] | None = None
         self._source: Source | None = None
         self._forecasts: ForecastFile | None = None
         self._source_position: dict[str, Any] | None = None
-        self._applied = self._checkpointed = 0
-        self._caught_up = False
+        self._applied = 0
+        self._caught_up = self._stopping = False
 
     @property
     def unreadable(self) -> int:
         return self._source.rejected if self._source else 0
 
     async def ready(self) -> bool:
-        return self._caught_up
+        """Whether the backlog is cleared. What was journalled before this question gets a moment to be applied."""
+        last, deadline = self._journal.last if self._caught_up else 0, time.monotonic() + 0.5
+        while self._applied < last and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+        return self._caught_up and self._applied >= last and not self._stopping
+
+    async def owner(self, cluster: str) -> str | None:
+        """Every cluster is this process's own."""
+        return None
+
+    async def peers(self) -> list[str]:
+        return []
+
+    async def ingest(self, events: list[Event]) -> None:
+        """Returns once the events are in the journal."""
+        while self._journal.last - self._applied >= _MOST_WAITING and not self._stopping:
+            await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.to_thread(self._journal.append, b"\n".join(map(write_event, events)), time.time())
 
     async def run(self, stop: threading.Event) -> None:
         """Serve until `stop` is set, and leave a checkpoint."""
         async with AsyncExitStack() as stack:
             stack.enter_context(claim(self._config.state))
             stack.enter_context(self.engines)
-            if position := await self._checkpoints.restore():
-                self._applied = self._checkpointed = position["journal"]
-            journal = stack.enter_context(closing(Journal(self._config.state / "journal.sqlite")))
-            self._source_position = journal.position()
+            self._journal = stack.enter_context(closing(Journal(self._config.state / "journal.sqlite")))
+            seeded = await self.engines.call(self._restore)
+            self._source_position = self._journal.position()
             if self._open_source:
                 source = await asyncio.to_thread(self._open_source, self._source_position)
                 self._source = stack.enter_context(closing(source))
             if self._forecasts_path:
                 self._forecasts = stack.enter_context(closing(ForecastFile(self._forecasts_path)))
             self.url = await stack.enter_async_context(listening(self._config.access, self.engines, self))
+            stack.push_async_callback(self._wind_down)
+            await self.engines.call(lambda _: warm_up(self._config.settings))
+            if seeded:
+                await self._checkpoint_now()
 
             while not stop.is_set():
-                if not await self._step(journal):
+                if not await self._step():
                     await asyncio.sleep(_POLL_SECONDS)
-                if self._checkpoints.due:
-                    await self._checkpoint(journal)
-            self._caught_up = False
-            await self._checkpoint(journal)
+                if self._saving and self._saving.done():
+                    await self._finish_checkpoint()
+                if self._saving is None and self._pace.due(caught_up=self._caught_up):
+                    await self._begin_checkpoint()
+            self._stopping = True
+            await self._finish_checkpoint()
+            if self._pace.unsaved:
+                await self._checkpoint_now()
 
-    async def _step(self, journal: Journal) -> bool:
+    def _restore(self, clusters: Clusters) -> bool:
+        seeds = Seeds(self._config.start_from)
+        self._applied, shard = self._checkpoints.load()
+        self._journal.after(self._applied)  # which fails if the two don't fit
+        self._vitals = shard.vitals
+        clusters.hold(shard)
+        return seeds.plant(clusters)
+
+    async def _step(self) -> bool:
         """Apply the journal's next entry, or else read the source into it. Returns whether more may be waiting."""
-        entry = journal.after(self._applied)
-        if entry is None:
-            more = self._source is not None and await asyncio.to_thread(self._read, self._source, journal)
-            # A live batch leaves the service ready, but a backlog must be applied first.
-            self._caught_up = (self._source is None or self._source.caught_up) and (self._caught_up or not more)
-            return more
-        outputs = await self.engines.call(Clusters.apply, entry.body, entry.arrived_at, f"journal entry {entry.id}")
-        if self._forecasts:
-            await asyncio.to_thread(self._forecasts.append, [one for one in outputs if isinstance(one, Forecast)])
-        self._applied = entry.id
-        self._on_output(outputs)
-        return True
+        self._vitals.lag = self._journal.last - self._applied
+        if entry := self._journal.after(self._applied):
+            began = time.monotonic()
+            outputs = await self.engines.call(_apply, entry)
+            self._pace.worked(time.monotonic() - began)
+            if outputs:
+                await asyncio.to_thread(self._write, outputs)
+            self._applied = entry.id
+            self._on_output(outputs)
+            return True
+        more = self._source is not None and await asyncio.to_thread(self._read, self._source)
+        # A live batch leaves the service ready, but a backlog must be applied first.
+        self._caught_up = (self._source is None or self._source.caught_up) and (self._caught_up or not more)
+        return more
 
-    def _read(self, source: Source, journal: Journal) -> bool:
+    def _read(self, source: Source) -> bool:
         events = source.next_batch()
         position = source.snapshot()
         moved = position != self._source_position
         if events or moved:
-            journal.append(b"\n".join(map(encode, events)), time.time(), position)
+            self._journal.append(b"\n".join(map(write_event, events)), time.time(), position)
             self._source_position = position
         return bool(events) or (moved and not source.caught_up)
 
-    async def _checkpoint(self, journal: Journal) -> None:
-        if self._applied == self._checkpointed:
+    def _write(self, outputs: list[Output]) -> None:
+        if self._forecasts:
+            self._forecasts.append([one for one in outputs if isinstance(one, Forecast)])
+        if rejections := [one for one in outputs if isinstance(one, Rejection)]:
+            keep_rejections(self._config.state, rejections)
+
+    async def _begin_checkpoint(self) -> None:
+        began = time.monotonic()
+        self._pace.restart()
+        self._saving = asyncio.create_task(self._save(self._applied, await capture(self.engines, self._applied), began))
+
+    async def _save(self, position: int, captured: Awaitable[bytes], began: float) -> None:
+        try:
+            data = await captured
+        except CaptureError as error:
+            self._vitals.checkpoint_failures += 1
+            self._pace.unsaved = True
+            log.warning("Could not write a checkpoint: %s", error)
             return
         if self._forecasts:
             await asyncio.to_thread(self._forecasts.sync)
-        await self._checkpoints.save({"journal": self._applied})
-        await asyncio.to_thread(journal.prune, self._applied)
-        self._checkpointed = self._applied
+        needless = await asyncio.to_thread(self._checkpoints.save, position, data)
+        await asyncio.to_thread(self._journal.prune, needless)
+        self._vitals.checkpointed(len(data), began)
+
+    async def _finish_checkpoint(self) -> None:
+        if saving := self._saving:
+            self._saving = None
+            await saving
+
+    async def _checkpoint_now(self) -> None:
+        await self._begin_checkpoint()
+        await self._finish_checkpoint()
+        if self._pace.unsaved:
+            raise ServiceError("the state could not be saved. The next start will replay the journal.")
+
+    async def _wind_down(self) -> None:
+        """After a failure, a checkpoint may still be using the files that are about to be closed."""
+        self._stopping = True
+        if self._saving:
+            await asyncio.gather(self._saving, return_exceptions=True)
+
+
+def _apply(clusters: Clusters, entry: Entry) -> list[Output]:
+    outputs = clusters.apply(entry.body, entry.arrived_at, f"journal entry {entry.id}")
+    clusters.take_lessons()  # there is no outside trainer to keep them for
+    return outputs

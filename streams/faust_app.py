@@ -3,49 +3,115 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Protocol
 
 import faust
-from faust.transport.drivers.aiokafka import Consumer
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError
+from faust.assignor import PartitionAssignor
+from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread, Consumer
 from faust.types import TP
 
 from connectors.brokers import Brokers
 from streams.credentials import faust_options
 
-StartOffsets = Callable[[set[TP]], Awaitable[dict[TP, int]]]
-"""Says where to read each assigned partition from."""
+
+class Member(Protocol):
+    """What a rebalance asks of a worker. The group waits for the first two, which come strictly in turn."""
+
+    async def revoked(self) -> None:
+        """Any of its partitions may be about to move."""
+
+    async def assigned(self, partitions: set[int], generation: int) -> None:
+        """These are its partitions now."""
+
+    def offsets(self) -> dict[int, int]:
+        """Where to read each partition from."""
 
 
-def build_app(group: str, brokers: Brokers, folder: Path, start_offsets: StartOffsets) -> faust.App:
-    """An app that asks `start_offsets` where to read, at its start and after every rebalance."""
+class _Assignor(PartitionAssignor):
+    """Faust's own, which moves as few partitions as it can and tells every worker where the others are."""
+
+    def __init__(self, app: faust.App, replicas: int = 0) -> None:
+        super().__init__(app, replicas=0)  # Faust uses it only if standbys are asked for, and we have no use for any
+
+
+class _Thread(AIOKafkaConsumerThread):
+    logger = logging.getLogger("faust.thread")  # or Faust's chatter would be logged, and shown, as ours
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        consumer = super()._create_worker_consumer(transport)
+        # While a fetch waits on idle partitions, a busy one that it left out waits too. Faust fixes this at 1.5 s.
+        consumer._fetch_max_wait_ms = 100
+        return consumer
+
+    async def _commit(self, offsets: Mapping[TP, int]) -> bool:
+        # Commits are only for lag monitors, so a failed one is no reason to crash, as Faust would.
+        with suppress(KafkaError):
+            mine = self.assignment()
+            await self._ensure_consumer().commit({TopicPartition(*tp): offsets[tp] for tp in offsets if tp in mine})
+            return True
+        return False
+
+
+def build_app(group: str, brokers: Brokers, folder: Path, url: str, member: Member) -> faust.App:
+    """`url` is where the group's other workers can reach this one."""
 
     class ResumingConsumer(Consumer):
-        logger = logging.getLogger("faust.resuming")  # or Faust's chatter would be logged, and shown, as ours
+        logger = logging.getLogger("faust.resuming")
 
-        # All of Faust's seeks to the group's offsets come through here. Those offsets may be ahead of
-        # the checkpoint or another worker's, so they are committed only for the sake of lag monitors.
+        def _new_consumer_thread(self) -> AIOKafkaConsumerThread:
+            return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+        async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+            await super().on_partitions_revoked(revoked)
+            await member.revoked()
+
+        async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+            await member.assigned({tp.partition for tp in assigned}, generation_id)
+            await super().on_partitions_assigned(assigned, generation_id)
+
+        # All of Faust's seeks come through here. The group's offsets may be ahead of the checkpoint, or behind it.
         async def seek_to_committed(self) -> Mapping[TP, int]:
-            offsets = await start_offsets(self.assignment())
-            await self.seek_wait(offsets)
+            ours = member.offsets()
+            offsets = {tp: ours[tp.partition] for tp in self.assignment() if tp.partition in ours}
+            with suppress(KafkaError):  # the next rebalance has begun, and will seek again
+                await self.seek_wait(offsets)
             return offsets
+
+        def on_buffer_full(self, tp: TP) -> None:
+            """A full buffer holds the reader back by itself. Faust would also pause the partition for a second."""
 
     app = faust.App(
         group,
         **faust_options(brokers),
         datadir=folder,
+        canonical_url=url,
         key_serializer="raw",
         value_serializer="raw",
         web_enabled=False,
         topic_allow_declare=False,
         topic_disable_leader=True,
-        table_standby_replicas=0,  # which also selects plain round-robin assignment
+        PartitionAssignor=_Assignor,
+        table_standby_replicas=1,
         stream_recovery_delay=0,
+        stream_wait_empty=False,
         # The group waits this long for a killed worker, even if that worker is already back.
         broker_session_timeout=10,
-        broker_heartbeat_interval=2,
+        broker_heartbeat_interval=1,
         # A message may hold a megabyte of events, so few are buffered.
         stream_buffer_maxsize=32,
+        producer_max_batch_size=256 * 1024,
+        producer_request_timeout=300,
     )
     app.transport.Consumer = ResumingConsumer  # type: ignore[misc]
     return app
+
+
+def workers_of(app: faust.App, topic: str) -> dict[str, list[int]]:
+    """Each worker's URL and partitions, as of the latest rebalance."""
+    shares = app.assignor.external_topics_metadata()
+    return {url.rstrip("/"): list(share.get(topic, ())) for url, share in shares.items()}

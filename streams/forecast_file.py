@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import mmap
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 from predictors.records import Forecast, encode
-from streams.errors import ServiceError
+from streams.errors import ServiceError, writing
 
 
 class ForecastFile:
@@ -23,26 +22,18 @@ class ForecastFile:
         self._durable = path.is_file()
 
     def append(self, forecasts: Iterable[Forecast]) -> None:
-        with self._named():
+        with writing(self._path):
             self._file.writelines(encode(forecast) + b"\n" for forecast in forecasts)
             self._file.flush()
 
     def sync(self) -> None:
         if self._durable:
-            with self._named():
+            with writing(self._path):
                 os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        with self._named():
+        with writing(self._path):
             self._file.close()
-
-    @contextmanager
-    def _named(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            error.filename = str(self._path)
-            raise
 
 
 def _mend(path: Path) -> None:

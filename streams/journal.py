@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sqlite3
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from streams.errors import ServiceError
+from streams.errors import DISK_ADVICE, ServiceError
 
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
@@ -23,6 +25,7 @@ CREATE TABLE IF NOT EXISTS messages (
 );
 CREATE TABLE IF NOT EXISTS source (id INTEGER PRIMARY KEY CHECK (id = 1), position BLOB NOT NULL);
 """
+_PRUNED_AT_ONCE = 2**20
 
 
 class Entry(NamedTuple):
@@ -34,24 +37,32 @@ class Entry(NamedTuple):
 
 
 class Journal:
-    """Messages not yet covered by a checkpoint, and the source's position after the last. One caller at a time."""
+    """The messages that a kept checkpoint may need, and the source's position after the last. Threads may share it.
+
+    `last` is the id of the latest message ever stored.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with self._explained():
+        self._lock = threading.Lock()
+        with self._using():
             self._db = sqlite3.connect(path, check_same_thread=False)
             try:
                 self._db.executescript(_SCHEMA)
+                self.last: int = self._db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence").fetchone()[0]
             except sqlite3.Error:
                 self._db.close()
                 raise
 
-    def append(self, body: bytes, arrived_at: float, position: dict[str, Any]) -> None:
-        """Store a message, if there is one, and the position after it: both or neither."""
-        with self._explained(), self._db:
-            if body:
-                self._db.execute("INSERT INTO messages (arrived_at, body) VALUES (?, ?)", (arrived_at, body))
-            self._db.execute("REPLACE INTO source VALUES (1, ?)", (orjson.dumps(position),))
+    def append(self, body: bytes, arrived_at: float, position: dict[str, Any] | None = None) -> None:
+        """Store a message and the source's position after it, where there are such: both or neither."""
+        with self._using():
+            with self._db:
+                if body:
+                    self._db.execute("INSERT INTO messages VALUES (?, ?, ?)", (self.last + 1, arrived_at, body))
+                if position is not None:
+                    self._db.execute("REPLACE INTO source VALUES (1, ?)", (orjson.dumps(position),))
+            self.last += bool(body)
 
     def position(self) -> dict[str, Any] | None:
         row = self._first("SELECT position FROM source")
@@ -59,30 +70,47 @@ class Journal:
 
     def after(self, applied: int) -> Entry | None:
         """The entry that follows the one with id `applied`, or `None` if that is the last."""
+        if applied == self.last:
+            return None
         if row := self._first("SELECT id, arrived_at, body FROM messages WHERE id = ?", applied + 1):
             return Entry(*row)
-        [last] = self._first("SELECT seq FROM sqlite_sequence") or [0]
-        if last != applied:
-            raise ServiceError(
-                f"{self._path} does not continue from the checkpoint: one of them was deleted or replaced. "
-                "Restore the folder from a backup, or use a new one."
-            )
-        return None
+        raise ServiceError(
+            f"{self._path} does not continue from any checkpoint that can be loaded: files were damaged, deleted or "
+            "replaced. Restore the folder from a backup, or use a new one."
+        )
 
     def prune(self, through: int) -> None:
-        with self._explained(), self._db:
-            self._db.execute("DELETE FROM messages WHERE id <= ?", (through,))
+        """Delete entries up to this id, a few at a time, so that a live event never waits for all of it."""
+        while end := self._next_to_prune(through):
+            with self._using(), self._db:
+                self._db.execute("DELETE FROM messages WHERE id <= ?", (end,))
+            time.sleep(0.002)  # locks are not fair
 
     def close(self) -> None:
-        self._db.close()
+        with self._lock:
+            self._db.close()
+
+    def _next_to_prune(self, through: int) -> int:
+        with self._using():
+            query = "SELECT id, length(body) FROM messages WHERE id <= ? ORDER BY id LIMIT 1000"
+            rows = self._db.execute(query, (through,)).fetchall()
+        end = total = 0
+        for number, size in rows:
+            end, total = number, total + size
+            if total >= _PRUNED_AT_ONCE:
+                break
+        return end
 
     def _first(self, query: str, *parameters: int) -> Any:
-        with self._explained():
+        with self._using():
             return self._db.execute(query, parameters).fetchone()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _using(self) -> Iterator[None]:
         try:
-            yield
+            with self._lock:
+                yield
+        except sqlite3.OperationalError as error:
+            raise ServiceError(f"{self._path}: {error}. {DISK_ADVICE}") from None
         except sqlite3.Error as error:
             raise ServiceError(f"{self._path}: {error}") from None

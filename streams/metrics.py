@@ -1,12 +1,12 @@
 """Prometheus metrics, read from the engines at each scrape.
 
-Labels are clusters, of which there is a limit, and names from fixed sets. None names a job or a user.
+Labels are clusters, of which there is a limit, partitions, and names from fixed sets. None names a job or a user.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily as Counter
@@ -14,7 +14,9 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from predictors.records import Status, TargetStatus
+from predictors.records import ModelStatus, Status, TargetStatus
+from streams.clusters import EngineThread
+from streams.vitals import Vitals
 
 S = TypeVar("S")
 
@@ -58,10 +60,33 @@ _PER_TARGET: list[_Family[TargetStatus]] = [
     _Family(Counter, "drifts", "Detected rises in the error.", lambda t: t.drifts),
     _Family(Gauge, "last_drift_timestamp_seconds", "When the error last rose.", lambda t: t.last_drift_at),
 ]
+_PER_MODEL: list[_Family[ModelStatus]] = [
+    _Family(Counter, "refits", "New weights taken into use.", lambda m: m.refits),
+    _Family(Counter, "released_refits", "New weights that came from an outside trainer.", lambda m: m.released),
+    _Family(Gauge, "last_refit_timestamp_seconds", "When new weights were last taken on.", lambda m: m.refitted_at),
+]
+_PER_PARTITION: list[_Family[Vitals]] = [
+    _Family(Gauge, "lag_messages", "Messages in the log that wait to be applied.", lambda v: v.lag),
+    _Family(Counter, "gaps", "Times that messages had expired unread.", lambda v: v.gaps),
+    _Family(Counter, "gap_messages", "Messages that expired unread.", lambda v: v.gap_messages),
+    _Family(Counter, "checkpoints", "Checkpoints written.", lambda v: v.checkpoints),
+    _Family(Counter, "checkpoint_failures", "Checkpoints that could not be written.", lambda v: v.checkpoint_failures),
+    _Family(Counter, "damaged_checkpoints", "Torn or corrupt checkpoints passed over.", lambda v: v.damaged),
+    _Family(Gauge, "checkpoint_size_bytes", "The size of the latest checkpoint.", lambda v: v.checkpoint_bytes),
+    _Family(Gauge, "checkpoint_duration_seconds", "How long it took to write.", lambda v: v.checkpoint_seconds),
+    _Family(Gauge, "last_checkpoint_timestamp_seconds", "When it was written.", lambda v: v.checkpointed_at),
+]
+
+
+class Reading(Protocol):
+    @property
+    def unreadable(self) -> int:
+        """How many log records never became events."""
 
 
 class _Scrape(Collector):
-    def __init__(self, statuses: list[Status], rejected: Mapping[str, int]) -> None:
+    def __init__(self, statuses: list[Status], vitals: Mapping[int, Vitals], rejected: Mapping[str, int]) -> None:
+        self._vitals = vitals
         self._statuses = statuses
         self._rejected = rejected
 
@@ -73,15 +98,29 @@ class _Scrape(Collector):
                 ["cluster", "target"],
                 {(status.cluster, name): one for status in self._statuses for name, one in status.targets.items()},
             )
+        for model_family in _PER_MODEL:
+            yield model_family.collect(
+                ["cluster", "model"],
+                {(status.cluster, name): one for status in self._statuses for name, one in status.models.items()},
+            )
+        for family in _PER_PARTITION:
+            yield family.collect(["partition"], {(str(number),): one for number, one in self._vitals.items()})
         rejected = Counter("erelong_rejected_records", "Records skipped as unusable.", labels=["stage"])
         for stage, count in self._rejected.items():
             rejected.add_metric([stage], count)
         yield rejected
 
 
-def render(statuses: list[Status], rejected: Mapping[str, int]) -> bytes:
-    """The text of `/metrics`. `rejected` is keyed by the stage that refused the records."""
+async def scrape(engines: EngineThread, runner: Reading) -> bytes:
+    """The text of `/metrics`."""
+    statuses, vitals, rejected = await engines.call(lambda all_: (all_.statuses(), all_.vitals(), all_.rejected))
     registry = CollectorRegistry()
-    registry.register(_Scrape(statuses, rejected))
+    registry.register(_Scrape(statuses, vitals, {"log": runner.unreadable, "event": rejected}))
     ProcessCollector(namespace="erelong", registry=registry)
+    return generate_latest(registry)
+
+
+def render(statuses: list[Status], rejected: Mapping[str, int]) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Scrape(statuses, {}, rejected))
     return generate_latest(registry)

@@ -1,238 +1,269 @@
 """The Faust worker: events from Kafka, and forecasts, outcomes and rejections back to it.
 
-Each event changes the engines once, because the offsets are saved with their state and reading resumes
-from there. Output is confirmed before each checkpoint, so a crash may repeat some, but loses none.
+This module is the process: its start and end, its place in the consumer group, and what the routes ask of it.
+`streams.partitions` keeps the promise that each event is learned once.
 """
 
 from __future__ import annotations
 
 import asyncio
 import logging
+import socket
 import threading
-from collections.abc import Coroutine
-from contextlib import suppress
-from typing import Any
+import time
+from collections.abc import Awaitable
+from contextlib import closing, suppress
+from functools import partial
+from urllib.parse import urlsplit
 
-from faust.types import TP, Message, StreamT
-from msgspec import Struct, convert, to_builtins
+import faust
+from aiokafka.errors import KafkaError
+from faust.exceptions import FaustError
+from faust.types import TP, StreamT
 
-from connectors.brokers import Brokers
+from connectors.brokers import BrokerError, Brokers
 from connectors.files import claim
-from connectors.topics import Topics, ensure_topics
-from predictors.records import Forecast, Outcome, encode
-from streams.checkpoints import Checkpoints
-from streams.clusters import Clusters, EngineThread, Output
+from connectors.topics import Topics, ensure_topics, partition_of
+from predictors.records import Event
+from streams.clusters import Clusters, EngineThread
 from streams.config import Config
 from streams.errors import ServiceError
-from streams.faust_app import build_app
+from streams.faust_app import build_app, workers_of
 from streams.http import listening
+from streams.intake import write_event
+from streams.kafka_log import Record
+from streams.outbox import Outbox
+from streams.partitions import Partitions, StoppedError
+from streams.warmup import warm_up
 
 log = logging.getLogger(__name__)
 
-_MAX_UNCONFIRMED = 5000
-_READY_SECONDS = 0.8  # probes commonly give up after one second
-_WATCH_SECONDS = 10
-_SHUTDOWN_SECONDS = 15
 _POLL_SECONDS = 0.05
-
-
-class Position(Struct):
-    """The next offset to apply in each partition of `topic`."""
-
-    topic: str
-    offsets: dict[int, int] = {}
+_READY_SECONDS = 0.8  # probes commonly give up after one second
+_WATCH_SECONDS = 1
+_STALL_SECONDS = 3
+_SETTLE_SECONDS = 5
+_HANDOVER_SECONDS = 8
+_SILENCE_SECONDS = 15
+_LAST_CHECKPOINT_SECONDS = 120
 
 
 class Worker:
-    """`erelong worker`. Build it inside the event loop that will run it."""
+    """`erelong worker`. Other workers reach it at `advertise`, or else at the address that it listens on."""
 
     unreadable = 0  # logs are read by `erelong connect`
 
-    def __init__(self, config: Config, brokers: Brokers, topics: Topics) -> None:
-        self._config = config
-        self._brokers = brokers
-        self._topics = topics
+    def __init__(self, config: Config, brokers: Brokers, topics: Topics, advertise: str | None = None) -> None:
+        self._config, self._brokers, self._topics = config, brokers, topics
+        self._advertise = advertise
         self._engines = EngineThread(config)
-        self._checkpoints = Checkpoints(config, self._engines, "worker")
-        self._position = Position(topics.events)
-        self._unsaved = False
-        # Held while the engines and the position disagree, and while a checkpoint needs them to agree.
-        self._turn = asyncio.Lock()
-        self._unconfirmed: set[asyncio.Future[Any]] = set()
-        self._assigned: set[TP] = set()
-        self._end_offsets: asyncio.Future[dict[TP, int] | None] | None = None
-        self._stopping = False
-        self._failure: BaseException | None = None
-
-        self._app = build_app(f"{topics.events}.workers", brokers, config.state / "faust", self._start_offsets)
-        self._forecasts, self._outcomes, self._rejected = map(
-            self._app.topic, (topics.forecasts, topics.outcomes, topics.rejected)
-        )
-        self._app.agent(self._app.topic(topics.events, allow_empty=True), name="forecaster")(self._consume)
-        self._app.on_partitions_assigned.connect(self._on_assigned)  # type: ignore[arg-type]
+        self._partitions = Partitions(config, brokers, topics, self._engines)
+        self._count = 1
+        self._app: faust.App | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._looking: asyncio.Future[dict[int, int] | None] | None = None
 
     async def run(self, stop: threading.Event) -> None:
-        """Work until `stop` is set, and leave a checkpoint."""
-        with claim(self._config.state), self._engines:
-            await self._restore()
-            async with listening(self._config.access, self._engines, self):
-                await asyncio.to_thread(ensure_topics, self._brokers, self._topics)
-                tasks = [asyncio.create_task(self._guarded(work)) for work in (self._work(), self._watch_broker())]
+        """Work until `stop` is set, and leave checkpoints."""
+        with closing(self._partitions), claim(self._config.state), self._engines:
+            async with listening(self._config.access, self._engines, self) as url:
+                self._count = await asyncio.to_thread(ensure_topics, self._brokers, self._topics)
+                await self._engines.call(self._prepare)
+                app = self._app = self._build(self._advertise or _reachable(url))
+                self._spawn(self._work(app))
+                self._spawn(self._watch())
                 try:
                     while not stop.is_set():
-                        self._raise_failure()
+                        self._raise_failure(app)
                         await asyncio.sleep(_POLL_SECONDS)
-                    self._stopping = True
-                    await self._finish()
+                    self._partitions.stopping = True
+                    await self._finish(app)
                 finally:
-                    self._stopping = True
-                    for task in tasks:
+                    self._partitions.stopping = True
+                    for task in self._tasks:
                         task.cancel()
                     with suppress(Exception):
-                        await asyncio.wait_for(self._app.stop(), _SHUTDOWN_SECONDS)
+                        await asyncio.wait_for(app.stop(), _SILENCE_SECONDS)
 
     async def ready(self) -> bool:
         """Whether all that was published before this question is applied, and its output confirmed."""
-        if self._stopping or self._app.rebalancing or not self._app.tables.actives_ready:
-            return False
+        partitions = self._partitions
         with suppress(TimeoutError):
             async with asyncio.timeout(_READY_SECONDS):
-                ends = await asyncio.shield(self._ask_for_end_offsets())
-                if ends is None:
+                if not self._settled or (ends := await asyncio.shield(self._look(afresh=True))) is None:
                     return False
-                while any(self._position.offsets.get(tp.partition, 0) < end for tp, end in ends.items()):
-                    await asyncio.sleep(_POLL_SECONDS)
-                await self._confirm()
-                return self._failure is None
+                while any(owned.offset < ends.get(number, 0) for number, owned in partitions.owned.items()):
+                    await asyncio.sleep(_POLL_SECONDS / 5)
+                await partitions.outbox.confirm()
+                return self._settled and partitions.owned.keys() == ends.keys()
         return False
 
-    async def _watch_broker(self) -> None:
-        """Say when Kafka goes and returns. The client keeps trying meanwhile, in silence."""
-        answered = True
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            done, _ = await asyncio.wait([self._ask_for_end_offsets()], timeout=_WATCH_SECONDS)
-            answers = bool(done) and done.pop().result() is not None
-            if answered and not answers:
-                log.warning("Kafka at %s does not answer. Still trying.", self._brokers)
-            elif answers and not answered:
-                log.info("Kafka at %s answers again.", self._brokers)
-            answered = answers
-
-    def _ask_for_end_offsets(self) -> asyncio.Future[dict[TP, int] | None]:
-        """Callers share one request, so that requests don't pile up while Kafka is away."""
-        if self._end_offsets is None or self._end_offsets.done():
-            self._end_offsets = asyncio.ensure_future(self._fetch_end_offsets())
-        return self._end_offsets
-
-    async def _fetch_end_offsets(self) -> dict[TP, int] | None:
-        try:
-            return dict(await self._app.consumer.highwaters(*self._assigned)) if self._assigned else {}
-        except Exception:
-            return None
-
-    async def _restore(self) -> None:
-        if saved := await self._checkpoints.restore():
-            self._position = convert(saved, Position, str_keys=True)
-        if self._position.topic != self._topics.events:
-            raise ServiceError(
-                f"{self._config.state} holds state for the topic {self._position.topic}, not {self._topics.events}. "
-                "Give the same --topic-prefix as before, or another --state."
-            )
-
-    async def _work(self) -> None:
-        await self._app.start()
-        while True:
+    async def owner(self, cluster: str) -> str | None:
+        """The URL of the other worker that has this cluster, if one does. A short rebalance is waited out."""
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while self._partitions.paused and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
-            if self._checkpoints.due:
-                await self._checkpoint()
+        home = partition_of(cluster, self._count)
+        if home in self._partitions.owned:
+            return None
+        return next((url for url, numbers in self._others().items() if home in numbers), None)
 
-    async def _on_assigned(self, _: object, assigned: set[TP], **__: object) -> None:
-        self._assigned = set(assigned)
-        await self._engines.call(Clusters.assign, {tp.partition for tp in assigned})
+    async def peers(self) -> list[str]:
+        """The other workers' URLs."""
+        return sorted(self._others())
 
-    async def _start_offsets(self, assigned: set[TP]) -> dict[TP, int]:
-        earliest = await self._app.consumer.earliest_offsets(*assigned)
-        ends = await self._app.consumer.highwaters(*assigned)
-        offsets = self._position.offsets
-        for tp in assigned:
-            offset = offsets.get(tp.partition, earliest[tp])
-            if offset > ends[tp]:
-                self._failure = ServiceError(
-                    f"the checkpoint in {self._config.state} is ahead of {tp.topic}, partition {tp.partition}: "
-                    "the topic was made anew, or these are other brokers. Use a new --state."
+    async def ingest(self, events: list[Event]) -> None:
+        """Returns once Kafka has the events. After a `BrokerError` it may or may not have them."""
+        if self._app is None:
+            raise BrokerError("the worker is not connected to Kafka yet")
+        letters = [(self._topics.events, event.cluster.encode(), write_event(event)) for event in events]
+        try:
+            await asyncio.wait_for(self._partitions.outbox.deliver(letters), _SILENCE_SECONDS)
+        except (TimeoutError, KafkaError, FaustError) as error:
+            raise BrokerError(f"Kafka did not confirm the events ({type(error).__name__})") from None
+
+    async def revoked(self) -> None:
+        """Save first, so that a next owner repeats nothing. If that takes too long, it starts further back."""
+        self._partitions.paused = True
+        await asyncio.wait([self._spawn(self._partitions.save_all())], timeout=_HANDOVER_SECONDS)
+
+    async def assigned(self, partitions: set[int], generation: int) -> None:
+        if max(partitions, default=0) >= self._count:
+            self._partitions.fail(
+                ServiceError(
+                    f"{self._topics.events} has grown from {self._count} partitions. A changed count would part "
+                    "clusters from their state. Start anew under another --topic-prefix."
                 )
-            elif offset < earliest[tp]:
-                log.warning("%s, partition %d: %d messages expired unread", *tp, earliest[tp] - offset)
-            offsets[tp.partition] = max(offset, earliest[tp])
-        return {tp: offsets[tp.partition] for tp in assigned}
+            )
+        await self._guarded(self._partitions.assign(partitions, generation))
+
+    def offsets(self) -> dict[int, int]:
+        return {number: owned.offset for number, owned in self._partitions.owned.items()}
+
+    @property
+    def _settled(self) -> bool:
+        partitions = self._partitions
+        in_group = self._app is not None and not self._app.rebalancing
+        return in_group and not (partitions.paused or partitions.stopping or partitions.failure)
+
+    def _others(self) -> dict[str, list[int]]:
+        if self._app is None:
+            return {}
+        workers = workers_of(self._app, self._topics.events)
+        workers.pop(str(self._app.conf.canonical_url).rstrip("/"), None)
+        return workers
+
+    def _prepare(self, clusters: Clusters) -> None:
+        clusters.home_of = partial(partition_of, partitions=self._count)
+        warm_up(self._config.settings)
+
+    def _build(self, url: str) -> faust.App:
+        def lose(cause: str) -> None:
+            self._partitions.fail(ServiceError(f"Kafka at {self._brokers} did not take a record: {cause}"))
+
+        app = build_app(f"{self._topics.events}.workers", self._brokers, self._config.state / "faust", url, self)
+        app.agent(app.topic(self._topics.events, allow_empty=True), name="forecaster")(self._consume)
+        self._partitions.outbox = Outbox(app.producer, lose)
+        return app
 
     async def _consume(self, stream: StreamT[bytes]) -> None:
         async for event in stream.events():
-            async with self._turn:
-                if not self._stopping and self._failure is None:
-                    await self._guarded(self._apply(event.message))
+            message = event.message
+            arrived_at = message.timestamp if message.timestamp and message.timestamp > 0 else None
+            record = Record(message.offset, arrived_at, message.key or b"", message.value or b"")
+            await self._guarded(self._partitions.receive(message.partition, record))
 
-    async def _apply(self, message: Message) -> None:
-        if message.offset < self._position.offsets.get(message.partition, 0):
-            return
-        origin = f"{message.topic}, partition {message.partition}, offset {message.offset}"
-        arrived_at = message.timestamp if message.timestamp and message.timestamp > 0 else None
-        outputs = await self._engines.call(Clusters.apply, message.value or b"", arrived_at, origin, message.partition)
-        for output in outputs:
-            self._send(output)
-        self._position.offsets[message.partition] = message.offset + 1
-        self._unsaved = True
-        if len(self._unconfirmed) > _MAX_UNCONFIRMED:
-            await self._confirm()
+    async def _work(self, app: faust.App) -> None:
+        await app.start()
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            await self._partitions.save_due()
 
-    def _send(self, output: Output) -> None:
-        if isinstance(output, Forecast):
-            topic, key = self._forecasts, f"{output.cluster}/{output.job_id}"
-        elif isinstance(output, Outcome):
-            topic, key = self._outcomes, f"{output.cluster}/{output.job.job_id}"
-        else:
-            topic, key = self._rejected, output.origin
-        sent = topic.send_soon(key=key.encode(), value=encode(output))
-        self._unconfirmed.add(sent)
-        sent.add_done_callback(self._on_sent)
+    async def _watch(self) -> None:
+        """Measure the lag, and say when Kafka goes and returns. The client keeps trying meanwhile, in silence."""
+        heard_at, silent = time.monotonic(), False
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            looking = self._look(afresh=False)
+            await asyncio.wait([looking], timeout=_SILENCE_SECONDS)
+            if looking.done() and looking.result() is not None:
+                if silent:
+                    log.info("Kafka at %s answers again.", self._brokers)
+                heard_at, silent = time.monotonic(), False
+                await self._move_stalled()
+            elif not silent and time.monotonic() - heard_at >= _SILENCE_SECONDS:
+                log.warning("Kafka at %s does not answer. Still trying.", self._brokers)
+                silent = True
 
-    def _on_sent(self, sent: asyncio.Future[Any]) -> None:
-        self._unconfirmed.discard(sent)
-        if error := "cancelled" if sent.cancelled() else sent.exception():
-            self._failure = self._failure or ServiceError(f"Kafka at {self._brokers} did not take a record: {error}")
+    async def _move_stalled(self) -> None:
+        """The stream brings nothing for a partition whose last messages have expired, or were lost on the way."""
+        for owned in list(self._partitions.owned.values()):
+            stalled = not owned.caught_up and time.monotonic() - owned.moved_at > _STALL_SECONDS
+            if stalled and not self._partitions.busy:
+                await self._partitions.read_up_to(owned.number, owned.end)
 
-    async def _confirm(self) -> None:
-        """Wait for the broker to confirm all that was sent. Faust's own flush gives up silently after 0.1 s."""
-        if self._unconfirmed:
-            await asyncio.wait(self._unconfirmed)
+    def _look(self, *, afresh: bool) -> asyncio.Future[dict[int, int] | None]:
+        """Where the partitions end. Callers share a request, so that these don't pile up while Kafka is away."""
+        if self._looking is None or self._looking.done():
+            self._looking = asyncio.ensure_future(self._fetch_ends())
+        elif afresh:
+            return asyncio.ensure_future(self._look_after(self._looking))
+        return self._looking
 
-    async def _checkpoint(self) -> None:
-        async with self._turn:
-            await self._confirm()
-            self._raise_failure()
-            if self._unsaved:
-                await self._checkpoints.save(to_builtins(self._position, str_keys=True))
-                self._unsaved = False
+    async def _look_after(self, earlier: Awaitable[object]) -> dict[int, int] | None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_READY_SECONDS):
+                await asyncio.shield(earlier)
+                return await asyncio.shield(self._look(afresh=False))
+        return None
 
-    async def _finish(self) -> None:
+    async def _fetch_ends(self) -> dict[int, int] | None:
+        owned = dict(self._partitions.owned)
+        if self._app is None or not owned:
+            return {}
         try:
-            await asyncio.wait_for(self._confirm(), _SHUTDOWN_SECONDS)
-        except TimeoutError:
-            raise ServiceError(
-                f"Kafka at {self._brokers} did not confirm the last records. The next start will send them again."
-            ) from None
-        await self._checkpoint()
+            ends = await self._app.consumer.highwaters(*(TP(self._topics.events, number) for number in owned))
+        except Exception:
+            return None
+        for tp, end in ends.items():
+            owned[tp.partition].ends_at(end)
+        return {tp.partition: end for tp, end in ends.items()}
 
-    async def _guarded(self, work: Coroutine[Any, Any, None]) -> None:
+    async def _finish(self, app: faust.App) -> None:
+        saved = False
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._partitions.outbox.confirm(), _SILENCE_SECONDS)
+            saved = await asyncio.wait_for(self._partitions.save_all(), _LAST_CHECKPOINT_SECONDS)
+        self._raise_failure(app)
+        if not saved:
+            raise ServiceError(
+                f"the last checkpoint did not reach Kafka at {self._brokers}. Nothing is lost: the next owner will "
+                "start from the one before, and repeat some output."
+            )
+
+    def _spawn(self, work: Awaitable[object]) -> asyncio.Task[None]:
+        task = asyncio.create_task(self._guarded(work))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _guarded(self, work: Awaitable[object]) -> None:
         """Hand a failure to `run`. Faust would only log it, and go on without the event."""
         try:
             await work
+        except StoppedError:
+            pass
         except Exception as error:
-            self._failure = self._failure or error
+            self._partitions.fail(error)
 
-    def _raise_failure(self) -> None:
-        if self._failure:
-            raise self._failure
-        if self._app.crashed:
-            raise ServiceError(f"the connection to Kafka at {self._brokers} failed: {self._app.crash_reason!r}")
+    def _raise_failure(self, app: faust.App) -> None:
+        if self._partitions.failure:
+            raise self._partitions.failure
+        if app.crashed:
+            raise ServiceError(f"the connection to Kafka at {self._brokers} failed: {app.crash_reason!r}")
+
+
+def _reachable(url: str) -> str:
+    """The URL that is listened on, with this machine's name in place of "every address"."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{socket.getfqdn()}:{parts.port}" if parts.hostname in ("0.0.0.0", "::") else url

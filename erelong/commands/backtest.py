@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import chain
+from itertools import chain, combinations
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Annotated
 
 import typer
@@ -27,6 +28,10 @@ ForecastsOut = Annotated[
 ReportOut = Annotated[
     Path | None, typer.Option(metavar="OUT.html", readable=False, help="Write a report here, as one web page.")
 ]
+SaveOut = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", readable=False, help="Save what was learned here, for a service's --start-from."),
+]
 
 
 @with_groups(settings=model_options, options=read_options)
@@ -36,13 +41,14 @@ def backtest(
     settings: Settings,
     forecasts: ForecastsOut = None,
     report: ReportOut = None,
+    save: SaveOut = None,
     capacity: common.Capacity = None,
 ) -> None:
     """Replay scheduler logs in time order, and score the forecasts beside the baselines."""
     from connectors.history import read_events
 
     capacities = common.capacities(capacity)
-    _check_outputs(files, forecasts, report)
+    _check_outputs(files, {"--forecasts": forecasts, "--report": report, "--save": save})
     with common.RejectReporter() as on_reject:
         history = read_events(files, options, on_reject)
     if not history.jobs:
@@ -52,6 +58,8 @@ def backtest(
         # A path that can't be written must not cost a whole replay, nor a bad log an earlier run's output.
         for path in filter(None, (forecasts, report)):
             path.touch()
+        if save:
+            _check_replaceable(save)
         out = stack.enter_context(forecasts.open("wb", buffering=2**20)) if forecasts else None
         page = stack.enter_context(report.open("w", encoding="utf-8", errors="replace")) if report else None
 
@@ -63,6 +71,10 @@ def backtest(
         events = track(history, f"Replaying {history.jobs:,} jobs", console=common.stderr, update_period=0.5)
         write = (lambda forecast: out.write(encode(forecast) + b"\n")) if out else None
         scorecard = replay(engine, chain(opening, events), write)
+        if save:
+            from streams.seeds import save_seed
+
+            save_seed(save, engine)
         if page:
             run = Run(
                 cluster=options.cluster,
@@ -77,14 +89,28 @@ def backtest(
     common.stdout.print(scorecard.table())
     if report:
         common.say(f"Wrote the report to {report}.")
+    if save:
+        common.say(f"Saved the models to {save}. Give that to `serve` or `worker` as --start-from.")
 
 
-def _check_outputs(files: Sequence[Path], forecasts: Path | None, report: Path | None) -> None:
-    for option, output in (("--forecasts", forecasts), ("--report", report)):
-        if output and any(_same(output, file) for file in files):
+def _check_outputs(files: Sequence[Path], outputs: dict[str, Path | None]) -> None:
+    given = {option: output for option, output in outputs.items() if output}
+    for option, output in given.items():
+        if any(_same(output, file) for file in files):
             raise typer.BadParameter(f"{output} is one of the logs, and would be overwritten", param_hint=option)
-    if forecasts and report and _same(forecasts, report):
-        raise typer.BadParameter(f"{report} is also given to --forecasts", param_hint="--report")
+    for first, second in combinations(given, 2):
+        if _same(given[first], given[second]):
+            raise typer.BadParameter(f"{given[second]} is also given to {first}", param_hint=second)
+
+
+def _check_replaceable(path: Path) -> None:
+    """A checkpoint is renamed into place, which would put an end to a device or a pipe."""
+    if path.exists() and not path.is_file():
+        raise typer.BadParameter(f"{path} is not a regular file", param_hint="--save")
+    try:
+        TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror})") from None
 
 
 def _same(one: Path, other: Path) -> bool:

@@ -14,6 +14,7 @@ from erelong.commands.following import Following, following_options
 from erelong.commands.groups import with_groups
 from erelong.commands.models import model_options
 from erelong.commands.reading import read_options
+from erelong.commands.starting import StartFrom
 from predictors.settings import Settings
 from streams.access import Access
 from streams.config import CHECKPOINT_SECONDS, Config
@@ -35,6 +36,7 @@ def serve(
     ] = None,
     skip_history: common.SkipHistory = False,
     checkpoint_every: common.CheckpointEvery = CHECKPOINT_SECONDS,
+    start_from: StartFrom = None,
 ) -> None:
     """Follow scheduler logs and serve forecasts, in one process with no broker."""
     config = Config(
@@ -43,6 +45,7 @@ def serve(
         settings=settings,
         skip_history=skip_history,
         checkpoint_seconds=checkpoint_every,
+        start_from=tuple(start_from or ()),
     )
     if forecasts and any(forecasts.resolve() == source.resolve() for source in sources or ()):
         raise typer.BadParameter(f"{forecasts} is one of the logs to read", param_hint="--forecasts")
