@@ -44,7 +44,9 @@ class History:
     """Outcomes of one target. `scopes` gives, for each scope, the statistics that become features."""
 
     def __init__(self, target: Target, scopes: dict[str, tuple[str, ...]]) -> None:
-        self.names = [f"{target.short}.{scope}.{name}" for scope, names in scopes.items() for name in names]
+        self.names = [
+            f"{target.short}.{scope}.{name}" for scope in scopes for name in STATISTICS if name in scopes[scope]
+        ]
         self.table = Table(_RECENT + _KEPT, CAPACITY)
         self._floor = float(target.floor)
         self._keys = itemgetter(*scopes)

@@ -8,7 +8,7 @@ from predictors.features import COLUMN, NAMES, Features, place_of
 from predictors.features.attributes import SLOTS, VACANT_AFTER, Attributes
 from predictors.features.scopes import scopes_of
 from predictors.table import Table
-from predictors.targets import RUNTIME
+from predictors.targets import MEMORY, RUNTIME
 from tests.predictors.support import job, through_json
 
 
@@ -144,3 +144,14 @@ def test_attributes_get_slots_and_stale_ones_give_them_up():
 
 def test_feature_names_are_distinct():
     assert len(set(NAMES)) == len(NAMES)
+
+
+@pytest.mark.parametrize("target", [RUNTIME, MEMORY])
+def test_each_statistic_of_a_history_goes_by_its_own_name(target):
+    features, one = Features(), job(1)
+    for actual in (5e7, 1e7, 9e7, 3e7, 7e7):
+        features.learn(one, scopes_of(one), target, actual, 0.0, False)
+    row = features.describe(one, scopes_of(one), 0.0)
+    found = {name: row[COLUMN[f"{target.short}.exact.{name}"]] for name in ("last", "second", "median", "count")}
+    expected = {"last": target.log(7e7), "second": target.log(3e7), "median": target.log(5e7), "count": math.log1p(5)}
+    assert found == pytest.approx(expected)
