@@ -25,7 +25,7 @@ from predictors.records import encode
 from streams.exchange import new_producer
 
 BACKLOG_JOBS = 25_000
-CLUSTERS = ("east", "north")
+CLUSTERS = ("east", "west")
 """Their partitions are an even and an odd one, so two workers get one each."""
 HISTORY_JOBS, LIVE_JOBS, JOBS_A_SECOND = 5000, 4500, 50
 LIFE_JOBS = 1_000_000
@@ -127,7 +127,7 @@ def _write(log: Path, rows: list[sacct.Row], written: dict[str, float]) -> None:
 
 
 def _delays(forecasts: Callable[[], list[Any]], written: dict[str, float], writer: threading.Thread) -> list[float]:
-    delays, heard_at = [], time.perf_counter()
+    delays, heard_at = list[float](), time.perf_counter()
     while writer.is_alive() or (len(delays) < len(written) and time.perf_counter() - heard_at < 30):
         for forecast in forecasts():
             if forecast["kind"] == "submit" and forecast["job_id"] in written:

@@ -21,6 +21,7 @@ TAIL = 0.5
 """Past the last level, the chance of going on falls by a factor of e for each step of this size in the log."""
 
 _HAZARDS = -np.log1p(-LEVELS)
+_SHARES = np.diff([0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1])
 
 
 class Distribution(NamedTuple):
@@ -44,8 +45,21 @@ class Distribution(NamedTuple):
         counts = _counts(self.logs, float(self.target.floor), float(offset), parts)
         return Quantiles(*counts) if parts == 1 else Quantiles(*[count / parts for count in counts])
 
+    def exceeded_with(self, risk: float) -> float:
+        """The value that is exceeded with this chance, from 0.001 to 0.999."""
+        return self.target.value(float(np.interp(-math.log(risk), _HAZARDS, self.logs)))
+
+    def mean(self) -> float:
+        return self.target.value(math.log(_SHARES @ np.exp(self.logs)))
+
     def chance_below(self, value: float) -> float:
         return 0.0 if value <= 0 else -math.expm1(-_hazard(self.logs, self.target.log(value)))
+
+    def leaning(self, spent: float, rest: Floats, weight: float) -> Distribution:
+        """A distribution given `spent`, moved some way towards other log quantiles for what remains after it."""
+        floor = self.target.floor
+        own = np.log(np.maximum(np.exp(self.logs) - spent, floor))
+        return self._replace(logs=np.log(np.exp(own + weight * (rest - own)) + spent))
 
     def beyond(self, value: float) -> Distribution:
         """The distribution given that the outcome is at least `value`."""

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter, OrderedDict
+from itertools import islice
 from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
 
+from predictors.answers import Explanation, Outlook
+from predictors.assessment import Assessment
+from predictors.explaining import explanation_of, outlook_of
 from predictors.features.scopes import scopes_of
 from predictors.forecaster import Forecaster
 from predictors.issuing import forecast_of
@@ -33,6 +37,7 @@ from predictors.training import Lesson, unseal
 
 FORMAT = 1
 MOST_SOURCES = 10_000
+LEAST_RISK = 0.001
 
 _DEFAULTS = Settings()
 
@@ -75,6 +80,8 @@ class Engine:
         output = self._jobs.advance(event)
         if event.job and event.kind in JOB_KINDS:
             output += self._jobs.follow(event, event.job)
+        elif event.kind == "tick":
+            output += self._jobs.review(event.retrospective)
         elif event.kind == "capacity":
             self._forecaster.features.set_capacity(event.partition, event.cpus)
         return output
@@ -89,27 +96,33 @@ class Engine:
 
     def forecast(self, job: Job) -> Forecast:
         """The forecast that a job would get if it were submitted now. It changes nothing."""
-        now, queued = self._jobs.now, job.state != "held"
-        request = replace(checked(job).request(), cluster=self.cluster, submit_time=now)
-        entry = Entry(request.key, request, scopes_of(request), request, queued_at=now if queued else None)
-        assessment = self._forecaster.assess(request, entry.scopes, float(now), queued=queued, keep=False)
-        return forecast_of(entry, assessment, now, retrospective=False, aged=False)
+        return forecast_of(*self._suppose(job), self._jobs.now, retrospective=False, aged=False)
+
+    def outlook(self, job: Job, risk: float = 0.1, deadline: float | None = None) -> Outlook:
+        """That forecast at a chosen risk, with the chance of ending within `deadline` seconds."""
+        if not LEAST_RISK <= risk <= 1 - LEAST_RISK:
+            raise RecordError(f"the risk must be from {LEAST_RISK} to {1 - LEAST_RISK}, not {risk}")
+        entry, assessment = self._suppose(job)
+        forecast = forecast_of(entry, assessment, self._jobs.now, retrospective=False, aged=False)
+        return outlook_of(assessment, forecast, risk, deadline)
+
+    def explain(self, job: Job | str) -> Explanation | None:
+        """Why a job not yet submitted, or the open job with this id, has its forecast. `None` for an unknown id."""
+        entry = self._ledger.latest(job) if isinstance(job, str) else self._suppose(job)[0]
+        if not (isinstance(entry, Entry) and entry.assessment):
+            return None
+        return explanation_of(entry, entry.assessment, self._forecaster, float(self._jobs.now))
 
     def lookup(self, job_id: str) -> JobView | None:
         """The latest attempt under an id, if it is open or closed lately, with its latest forecast."""
         found = self._ledger.latest(job_id)
-        if not (isinstance(found, Entry) and found.assessment and found.forecast):
-            return found if isinstance(found, JobView) else None
-        current = forecast_of(found, found.assessment, self._jobs.now, retrospective=False, aged=True)
-        return JobView(found.job, found.forecast, replace(current, id=f"{self.cluster}/{found.key}/current"))
+        return self._view(found) if isinstance(found, Entry) else found
 
-    def attended(self, job_id: str) -> list[tuple[str, float]]:
-        """The jobs that graph attention looks at for an open job as the queue stands now, with their weights."""
-        found = self._ledger.latest(job_id)
-        if not isinstance(found, Entry):
-            return []
-        attended = self._forecaster.attended(found.request, found.scopes, float(self._jobs.now))
-        return [(other, weight) for other, weight in attended if other != job_id]
+    def open_jobs(self, most: int = 100, offset: int = 0, **fields: str) -> list[JobView]:
+        """Open jobs, oldest first. `fields` picks among them, as in `user="ada"` or `state="running"`."""
+        wanted = fields.items()
+        entries = (entry for entry in self._ledger if all(getattr(entry.job, name) == value for name, value in wanted))
+        return [self._view(entry) for entry in islice(entries, offset, offset + most)]
 
     def status(self) -> Status:
         counts, states = self._counts, self._ledger.states()
@@ -160,6 +173,19 @@ class Engine:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise RecordError(f"the engine's saved state can't be read: {cause}") from error
         return engine
+
+    def _suppose(self, job: Job) -> tuple[Entry, Assessment]:
+        now, queued = self._jobs.now, job.state != "held"
+        request = replace(checked(job).request(), cluster=self.cluster, submit_time=now)
+        entry = Entry(request.key, request, scopes_of(request), request, queued_at=now if queued else None)
+        entry.assessment = self._forecaster.assess(request, entry.scopes, float(now), queued=queued, keep=False)
+        return entry, entry.assessment
+
+    def _view(self, entry: Entry) -> JobView:
+        if not (entry.assessment and entry.forecast):
+            return JobView(entry.job, None)
+        current = forecast_of(entry, entry.assessment, self._jobs.now, retrospective=False, aged=True)
+        return JobView(entry.job, entry.forecast, replace(current, id=f"{self.cluster}/{entry.key}/current"))
 
     def _take(self, release: Release, weights: bytes | None) -> None:
         refit = self._forecaster.refits.get(release.model)

@@ -13,6 +13,7 @@ from predictors.members.base import Attentive, Case
 from predictors.members.grtp import Grtp
 from predictors.panel import BASELINE, Panel
 from predictors.plain import Floats, Plain
+from predictors.precedents import Precedents
 from predictors.records import Confidence, Insights, Job, Quantiles, Score
 from predictors.refit import Refit
 from predictors.settings import Settings
@@ -33,6 +34,7 @@ class Forecaster:
     def __init__(self, settings: Settings) -> None:
         self.features = Features()
         self.panel = Panel(settings)
+        self.precedents = Precedents()
         self.accuracy = {target: Accuracy(target, settings.members) for target in RECIPES}
         self._members = settings.members
         self._stacks = {target: Stack(target, settings.members) for target in RECIPES}
@@ -146,6 +148,9 @@ class Forecaster:
             attention_importance=attentive.importance() if attentive else {},
         )
 
+    def influences(self, estimate: Estimate) -> dict[str, float]:
+        return self._stacks[estimate.distribution.target].influences(estimate.ticket)
+
     def attended(self, job: Job, scopes: dict[str, str], now: float) -> list[tuple[str, float]]:
         attentive = self._attentive()
         case = Case(job, scopes, self.features.describe(job, scopes, now), {}, now)
@@ -158,6 +163,7 @@ class Forecaster:
         return {
             "features": self.features.snapshot(),
             "panel": self.panel.snapshot(),
+            "precedents": self.precedents.snapshot(),
             "accuracy": {target.name: accuracy.snapshot() for target, accuracy in self.accuracy.items()},
             "stacks": {target.name: stack.snapshot() for target, stack in self._stacks.items()},
             "overrun": self._overrun.snapshot(),
@@ -167,6 +173,7 @@ class Forecaster:
     def restore(self, data: Plain) -> None:
         self.features.restore(data["features"])
         self.panel.restore(data["panel"])
+        self.precedents.restore(data["precedents"])
         for target, stack in self._stacks.items():
             self.accuracy[target].restore(data["accuracy"][target.name])
             stack.restore(data["stacks"][target.name])

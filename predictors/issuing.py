@@ -14,6 +14,9 @@ from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, WAIT
 
 NEAR_LIMIT = 0.98
 """A job that reaches this share of its limit is counted as timing out."""
+NEWCOMER_WEIGHT = 1 / 3
+"""How far a waiting job's range leans towards what a newcomer with its request would be told."""
+MATERIAL_RATIO, MATERIAL_SECONDS = 1.5, 600
 
 _astuple = msgspec.structs.astuple
 
@@ -42,6 +45,8 @@ def forecast_of(entry: Entry, assessment: Assessment, now: float, *, retrospecti
         held, queued = held_for(entry), max(now - entry.queued_at, 0) if aged else 0
         first = estimates[WAIT].distribution
         wait = first.beyond(queued)
+        if aged and entry.newcomer is not None:
+            wait = wait.leaning(queued, entry.newcomer, NEWCOMER_WEIGHT)
         waits, responses = wait.quantiles(held), estimates[RESPONSE].distribution.quantiles(held)
         if queued:
             responses = _delayed(responses, first.quantiles(held), waits)
@@ -69,6 +74,17 @@ def forecast_of(entry: Entry, assessment: Assessment, now: float, *, retrospecti
         confidence=assessment.confidence,
         members={target.name: estimate.members for target, estimate in estimates.items() if estimate.members},
     )
+
+
+def has_moved(published: Forecast, current: Forecast, waited: float) -> bool:
+    """Whether the time left until a job's p50 or p90 start has changed enough to be worth telling."""
+    before, after = published.wait_seconds, current.wait_seconds
+    if before is None or after is None:
+        return False
+    pairs = (
+        sorted(max(wait - waited, 0) for wait in pair) for pair in ((before.p50, after.p50), (before.p90, after.p90))
+    )
+    return any(longer > MATERIAL_RATIO * shorter + MATERIAL_SECONDS for shorter, longer in pairs)
 
 
 def _delayed(responses: Quantiles, before: Quantiles, after: Quantiles) -> Quantiles:

@@ -6,12 +6,13 @@ import heapq
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 import msgspec
 
 from predictors.assessment import Assessment
 from predictors.features.scopes import scopes_of
-from predictors.plain import Plain
+from predictors.plain import Floats, Plain, pack, unpack
 from predictors.records import Forecast, Job, JobView, Score
 
 CLOSED_KEYS = 200_000
@@ -26,7 +27,8 @@ class Entry:
 
     `queued_at` is since when it may start, and `changed_at` when it last entered the queue or was held.
     `judged` is the forecast that it is scored on, and `forecast` the latest of the `issued` ones.
-    It is `superseded` once a later attempt has appeared.
+    It is `superseded` once a later attempt has appeared. `newcomer` holds the log quantiles of the wait that the
+    same request would have had at the job's latest review.
     """
 
     key: str
@@ -43,17 +45,23 @@ class Entry:
     superseded: bool = False
     changed_at: float = 0
     due: float = 0
+    newcomer: Floats | None = None
 
     def snapshot(self) -> Plain:
         plain: Plain = msgspec.to_builtins({name: getattr(self, name) for name in _SAVED})
-        return plain | {"assessment": self.assessment and self.assessment.snapshot()}
+        return plain | {
+            "assessment": self.assessment and self.assessment.snapshot(),
+            "newcomer": None if self.newcomer is None else pack(self.newcomer),
+        }
 
     @classmethod
     def restore(cls, data: Plain) -> Entry:
         values = {name: msgspec.convert(data[name], kind) for name, kind in _SAVED.items()}
         scopes = scopes_of(values["request"])
         assessment = data["assessment"] and Assessment.restore(data["assessment"], values["request"], scopes)
-        return cls(**values, scopes=scopes, assessment=assessment)
+        return cls(
+            **values, scopes=scopes, assessment=assessment, newcomer=data["newcomer"] and unpack(data["newcomer"])
+        )
 
 
 _SAVED: dict[str, object] = {
@@ -82,9 +90,13 @@ class Ledger:
         self._given_up: OrderedDict[str, int] = OrderedDict()
         self._views: OrderedDict[str, JobView] = OrderedDict()
         self._alarms: list[tuple[float, str]] = []
+        self._reviews: OrderedDict[str, float] = OrderedDict()
 
     def __len__(self) -> int:
         return len(self._open)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._open.values())
 
     def states(self) -> Counter[str]:
         return Counter(entry.job.state for entry in self._open.values())
@@ -120,6 +132,7 @@ class Ledger:
         """Take a job off the books. One that is given up on, and has not `ended`, may still report its end."""
         job_id = entry.request.job_id
         self._open.pop(entry.key, None)
+        self.review_at(entry, None)
         if self._latest.get(job_id) is entry:
             del self._latest[job_id]
         if not ended:
@@ -150,6 +163,15 @@ class Ledger:
             if (entry := self._open.get(key)) and entry.due == due:
                 yield entry
 
+    def review_at(self, entry: Entry, time: float | None) -> None:
+        """Put a job at the back of the line for reviews, or with `None` take it out."""
+        self._reviews.pop(entry.key, None)
+        if time is not None:
+            self._reviews[entry.key] = time
+
+    def due_for_review(self, time: float, most: int) -> list[Entry]:
+        return [self._open[key] for key, due in islice(self._reviews.items(), most) if due <= time]
+
     def _reset_alarms(self) -> None:
         self._alarms = sorted((entry.due, key) for key, entry in self._open.items())
 
@@ -157,6 +179,7 @@ class Ledger:
         return {
             "open": [entry.snapshot() for entry in self._open.values()],
             "latest": sorted(entry.key for entry in self._latest.values()),
+            "reviews": dict(self._reviews),
             "closed": list(self._closed),
             "given_up": dict(self._given_up),
             "views": msgspec.to_builtins(list(self._views.values())),
@@ -165,6 +188,7 @@ class Ledger:
     def restore(self, data: Plain) -> None:
         self._open = OrderedDict((entry.key, entry) for entry in map(Entry.restore, data["open"]))
         self._latest = {self._open[key].request.job_id: self._open[key] for key in data["latest"]}
+        self._reviews = OrderedDict(data["reviews"])
         self._closed = OrderedDict.fromkeys(data["closed"])
         self._given_up = OrderedDict(data["given_up"])
         self._views = OrderedDict((view.job.job_id, view) for view in msgspec.convert(data["views"], list[JobView]))

@@ -11,7 +11,7 @@ from predictors.distribution import MEDIAN, P90
 from predictors.features import DEFAULT_RUNTIME, place_of
 from predictors.features.scopes import scopes_of
 from predictors.forecaster import LONGEST_WAIT, Forecaster
-from predictors.issuing import forecast_of, held_for
+from predictors.issuing import forecast_of, has_moved, held_for
 from predictors.ledger import Entry, Ledger
 from predictors.records import Event, Forecast, Job, Outcome
 from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
@@ -23,6 +23,7 @@ UPDATE_GAP = 300
 """The least time between a job's updates, in seconds."""
 LONG_QUEUE = 10_000
 """Updates are spaced further apart for every so many open jobs, so that they can't swamp the events."""
+REVIEWS_A_TICK = 20
 MOST_EFFICIENCY = 100
 
 Output = list[Forecast | Outcome]
@@ -57,6 +58,21 @@ class Lifecycle:
             else:
                 output += self._issue(entry, event.retrospective, aged=True)
                 self._set_alarm(entry)
+        return output
+
+    def review(self, retrospective: bool) -> Output:
+        """Look at the queue again for the next few waiting jobs, and tell of those whose start has moved."""
+        output: Output = []
+        for entry in self._ledger.due_for_review(self.now, REVIEWS_A_TICK):
+            self._ledger.review_at(entry, self.now + UPDATE_GAP)
+            if entry.assessment and entry.forecast:
+                request = replace(entry.request, submit_time=self.now)
+                fresh = self._forecaster.assess(request, entry.scopes, float(self.now), queued=True, keep=False)
+                entry.newcomer = fresh.estimates[WAIT].distribution.logs
+                current = forecast_of(entry, entry.assessment, self.now, retrospective=retrospective, aged=True)
+                if has_moved(entry.forecast, current, self.now - (entry.queued_at or 0) + held_for(entry)):
+                    output += self._issue(entry, retrospective, aged=True)
+                    self._set_alarm(entry)
         return output
 
     def follow(self, event: Event, job: Job) -> Output:
@@ -128,6 +144,8 @@ class Lifecycle:
         if entry.assessment:
             forecaster.discard(entry.assessment)
         entry.assessment = forecaster.assess(entry.request, entry.scopes, now, queued=queued, keep=True)
+        entry.newcomer = None
+        self._ledger.review_at(entry, self.now + UPDATE_GAP if queued else None)
         if entry.forecast is None:
             forecaster.features.submit(entry.request, entry.scopes, now)
         if entry.started_at is not None:
@@ -163,7 +181,8 @@ class Lifecycle:
         self._place(entry, scopes, entry.started_at or 0)
 
     def _start(self, entry: Entry, time: float) -> None:
-        entry.started_at = time
+        entry.started_at, entry.newcomer = time, None
+        self._ledger.review_at(entry, None)
         entry.job = replace(entry.job, state="running", start_time=time, reason=None)
         if entry.assessment:
             self._forecaster.begin(entry.assessment, RUNTIME, time, float(self.now))
@@ -190,6 +209,7 @@ class Lifecycle:
             if entry.started_at is not None and entry.queued_at is not None and end >= entry.queued_at:
                 self._settle(entry, RESPONSE, end - entry.queued_at, held_for(entry))
             self._settle_usage(entry, job, runtime)
+            self._forecaster.precedents.add(entry.scopes["family"], job, runtime)
         self._close(entry, ended=True)
         if entry.judged is None:
             return []

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from predictors.answers import Standing
 from predictors.features import activity, projection
 from predictors.features.activity import Activity
 from predictors.features.projection import Roster
@@ -165,6 +167,21 @@ class Queue:
             np.array(place.row, float),
             sizes[0] + sizes[1],
             out[-len(projection.NAMES) :],
+        )
+
+    def standing(self, key: str, place: Place, now: float) -> Standing:
+        """Where a waiting job stands in its partition. One that is not in the queue would come last."""
+        partition, features = place.keys[_PARTITION], np.empty(len(self.names))
+        waiting, running = (sides.get(partition, _NO_SIDE) for sides in self._sides)
+        ahead = [self._places[other] for other in takewhile(key.__ne__, waiting.since)]
+        self.describe(place, now, features)
+        return Standing(
+            jobs_ahead=len(ahead),
+            cpus_ahead=sum(other.cpus for other in ahead),
+            own_jobs_ahead=sum(other.keys[_USER] == place.keys[_USER] for other in ahead),
+            running_jobs=len(running.since),
+            running_cpus=running.cpus,
+            free_cpus=round(math.expm1(features[self.names.index("queue.partition.free_cpus")])),
         )
 
     def _state_capacities(self, place: Place, totals: list[float], peaks: Floats) -> None:

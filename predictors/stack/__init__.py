@@ -21,6 +21,7 @@ from predictors.settings import BASE_MEMBERS, NEURAL_MEMBERS
 from predictors.stack.blender import Blender
 from predictors.stack.calibration import CROWDS, Conformal
 from predictors.stack.examples import AT_LEAST, EXACT, MISSING, Examples, Row, to_steps
+from predictors.stack.groups import groups_of
 from predictors.stack.network import Network
 from predictors.stack.recipes import RECIPES
 from predictors.targets import Target
@@ -90,6 +91,20 @@ class Stack:
             logs = np.clip(logs + pull * _PULLED, self._lowest, highest)
             logs.sort()
         return Distribution(target, logs, ceiling), Ticket(row, crowd)
+
+    def influences(self, ticket: Ticket) -> dict[str, float]:
+        """How far each group of inputs moves the log median, against their averages. It changes nothing."""
+        if not self.is_trained:
+            return {}
+        median = self._median(ticket.row.copy())
+        groups = groups_of(self.inputs).items()
+        return {group: median - self._median(self._network.averaged(ticket.row, columns)) for group, columns in groups}
+
+    def _median(self, row: Row) -> float:
+        row[_CENTRE] = row[_BEST]
+        if (blended := self.blender.predict(row)) is not None:
+            _centre_on(row, blended)
+        return float(self._network.quantiles(row, LEVELS, self._lowest, self._lowest + SPAN)[MEDIAN])
 
     def begin(self, ticket: Ticket, time: float, now: float) -> None:
         """Note that the job's clock for this target started at `time`."""

@@ -78,6 +78,12 @@ class Network:
         mixture.quantiles(self._outputs, row, self._anchors, self._shapes, levels, lowest, highest, found)
         return found
 
+    def averaged(self, row: Row, columns: list[int]) -> Row:
+        """A copy of a row in which these inputs are at their means, unless they have never had a value."""
+        copy = row.copy()
+        copy[columns] = np.where(self._moments[_COUNT, columns], self._moments[_MEAN, columns].round(), row[columns])
+        return copy
+
     def observe(self, row: Row) -> None:
         """Let a new example count towards the means and spreads that inputs are scaled by."""
         _observe(row, self._moments)

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections import deque
 
+from predictors.answers import Catalogue
 from predictors.families import SEPARATOR, text_of
 from predictors.members.base import Case, Opinion
 from predictors.members.grtp.catalogues import Catalogues
@@ -79,6 +80,15 @@ class Grtp:
         doubled = 16 <= self._learned < RECORDS and self._learned.bit_count() == 1
         if doubled or self._learned % RECORDS == 0:
             self._revise()
+
+    def catalogue(self, job: Job, scopes: dict[str, str]) -> Catalogue | None:
+        """The catalogue that answers for a job's runtime."""
+        found = self.catalogues[RUNTIME].answering(catalogue_keys(scopes["family"], fields_of(job), self.fields))
+        if found is None:
+            return None
+        subset, runtimes, value = found
+        fields = [name for bit, name in enumerate(self.fields) if subset >> bit & 1]
+        return Catalogue(fields=fields, runtimes_seconds=runtimes, forecast_seconds=round(value))
 
     def _read(self, case: Case) -> tuple[dict[str, str], list[str]]:
         """A case's fields, and its catalogues under the present meta-model."""

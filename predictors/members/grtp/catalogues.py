@@ -49,17 +49,19 @@ class Catalogues:
 
     def predict(self, keys: list[str]) -> Opinion | None:
         """The memo holds each pair's answer, each catalogue's forecast for each threshold, and a spare cell."""
-        memo = np.empty(len(self._losses) + len(keys) * len(self._thresholds) + 1, np.float32)
-        value, good = _predict(
-            self.table.cells,
-            self.table.find(keys),
-            self._thresholds,
-            self._discounts,
-            self._losses,
-            self._literal,
-            memo,
-        )
+        memo, (value, good, _) = self._ask(keys)
         return None if math.isnan(value) else Opinion(value, memo, "established" if good else "uncertain")
+
+    def answering(self, keys: list[str]) -> tuple[int, list[float], float] | None:
+        """Which of these catalogues answers, its outcomes, and its forecast."""
+        _, (value, _, index) = self._ask(keys)
+        row = self.table.cells[self.table.find(keys)[index]]
+        return None if math.isnan(value) else (index, row[len(row) - int(row[_COUNT]) :].tolist(), value)
+
+    def _ask(self, keys: list[str]) -> tuple[Floats, tuple[float, bool, int]]:
+        memo = np.empty(len(self._losses) + len(keys) * len(self._thresholds) + 1, np.float32)
+        cells, rows = self.table.cells, self.table.find(keys)
+        return memo, _predict(cells, rows, self._thresholds, self._discounts, self._losses, self._literal, memo)
 
     def learn(self, keys: list[str], actual: float, memo: Floats | None) -> None:
         rows = self.table.claim(keys)
@@ -84,9 +86,9 @@ def _mean_error(row: Floats, pair: int, discount: float) -> float:
 @kernel
 def _predict(
     cells: Floats, rows: Indices, thresholds: Floats, discounts: Floats, losses: Floats, literal: bool, memo: Floats
-) -> tuple[float, bool]:
+) -> tuple[float, bool, int]:
     pairs, work, widths = len(losses), np.empty((WINDOW, COLUMNS)), np.empty(len(thresholds))
-    lowest, chosen, good = np.full(pairs, math.inf), losses.argmin(), False
+    lowest, chosen, good, answering = np.full(pairs, math.inf), losses.argmin(), False, 0
     memo[:] = math.nan
     for catalogue in range(len(rows)):
         row = cells[rows[catalogue]]
@@ -108,8 +110,8 @@ def _predict(
                 if score <= lowest[pair]:
                     lowest[pair], memo[pair] = score, value
                     if pair == chosen:
-                        good = row[_SCORED] >= 3 and error < GOOD_ERROR
-    return float(memo[chosen]), good
+                        good, answering = row[_SCORED] >= 3 and error < GOOD_ERROR, catalogue
+    return float(memo[chosen]), good, answering
 
 
 @kernel

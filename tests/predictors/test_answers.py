@@ -1,0 +1,112 @@
+"""What an engine says beyond a forecast, and how it follows the queue for a waiting job."""
+
+import orjson
+import pytest
+from msgspec.structs import astuple, replace
+
+from predictors.engine import Engine
+from predictors.records import RecordError, encode
+from tests.predictors.support import (
+    BASE,
+    event,
+    events_of,
+    finished,
+    forecasts,
+    job,
+    run,
+    simulated,
+    through_json,
+    trained,
+)
+
+HABITS = [("ada", "relax", 600), ("ada", "anneal", 6000), ("bo", "secret", 2000)]
+
+
+@pytest.fixture(scope="module")
+def habits():
+    return trained(
+        [
+            finished(k, 7000 * k, 0, HABITS[k % 3][2], user=HABITS[k % 3][0], name=f"{HABITS[k % 3][1]}_{k}")
+            for k in range(450)
+        ]
+    )
+
+
+@pytest.fixture(scope="module")
+def busy():
+    """The saved state of a simulated cluster at a moment when jobs wait."""
+    events = events_of(simulated(1200))
+    engine = Engine("c", BASE)
+    for number, one in enumerate(events):
+        engine.apply(one)
+        if number > 2500 and engine.status().open_jobs["pending"] >= 8:
+            return through_json(engine.snapshot())
+    pytest.fail("the simulated cluster never had a queue")
+
+
+def test_an_outlook_agrees_with_its_forecast_at_every_risk(busy):
+    engine, asked = Engine.restore(busy), simulated(1200)[900]
+    forecast = engine.forecast(asked)
+    for level, risk in (("p10", 0.9), ("p50", 0.5), ("p90", 0.1), ("p99", 0.01)):
+        outlook = engine.outlook(asked, risk)
+        assert outlook.forecast == forecast
+        for target in ("runtime_seconds", "wait_seconds", "response_seconds", "memory_bytes"):
+            assert getattr(outlook, target) == pytest.approx(getattr(getattr(forecast, target), level), abs=1)
+    deadline = engine.outlook(asked, 0.25).response_seconds
+    assert engine.outlook(asked, deadline=deadline).deadline_probability == pytest.approx(0.75, abs=0.01)
+    assert forecast.runtime_seconds.p10 < outlook.mean_runtime_seconds < forecast.runtime_seconds.p99
+
+
+@pytest.mark.parametrize("risk", [0, 1, float("nan")])
+def test_a_risk_outside_the_known_range_is_refused(habits, risk):
+    with pytest.raises(RecordError, match="risk must be"):
+        habits.outlook(job(1), risk)
+
+
+def test_an_outlook_counts_the_jobs_behind_it(habits):
+    known, new = habits.outlook(job(1, name="relax_9")), habits.outlook(job(1, name="melt"))
+    assert (known.similar_jobs, known.similar_with_memory, new.similar_jobs) == (150, 0, 0)
+
+
+def test_an_explanation_shows_the_family_and_no_names(habits):
+    before = orjson.dumps(habits.snapshot())
+    short, long = (habits.explain(job("next", name=f"{name}_1")) for name in ("relax", "anneal"))
+    assert [(one.job_id, one.runtime_seconds) for one in short.similar_jobs[:2]] == [("447", 600), ("444", 600)]
+    assert (set(short.catalogue.runtimes_seconds), short.catalogue.forecast_seconds) == ({600}, 600)
+    [(first, _, down), (also_first, _, up)] = (astuple(one.influences["runtime_seconds"][0]) for one in (short, long))
+    assert first == also_first == "family"
+    assert down < 0.7 < 1.4 < up
+    assert b"secret" not in encode(habits.explain(job("next", user="bo", name="secret_1")))
+    assert orjson.dumps(habits.snapshot()) == before
+
+
+def test_a_waiting_job_is_told_what_stands_ahead_of_it(busy):
+    engine = Engine.restore(busy)
+    waiting = [view.job for view in engine.open_jobs(1000, state="pending")]
+    last = waiting[-1]
+    ahead = [one for one in waiting[:-1] if one.partition == last.partition]
+    standing = engine.explain(last.job_id).standing
+    assert (standing.jobs_ahead, standing.cpus_ahead) == (len(ahead), sum(one.cpus for one in ahead))
+    assert engine.explain(replace(last, job_id="new")).standing.jobs_ahead == len(ahead) + 1
+    assert engine.explain(engine.open_jobs(1, state="running")[0].job.job_id).standing is None
+    assert engine.explain("no such job") is None
+    assert [view.job for view in engine.open_jobs(2, 1, state="pending")] == waiting[1:3]
+
+
+def test_a_waiting_job_is_republished_when_the_queue_changes(busy):
+    steady, drained = Engine.restore(busy), Engine.restore(busy)
+    now = steady.status().now
+    wide = replace(simulated(1200)[900].request(), job_id="wide", submit_time=now, cpus=200, time_limit_seconds=86400)
+    others = [view.job for view in steady.open_jobs(1000)]
+    ends = [event("ended", now + 1, replace(one, state="cancelled", end_time=now + 1)) for one in others]
+    ticks = [event("tick", now + seconds) for seconds in range(301, 1500, 10)]
+    told = {}
+    for engine, between in ((steady, []), (drained, ends)):
+        run([event("submitted", now, wide), *between], engine)
+        twin = Engine.restore(through_json(engine.snapshot()))
+        records = run(ticks, engine)
+        assert run(ticks, twin) == records
+        told[engine] = [one for one in forecasts(records, "update") if one.job_id == "wide"]
+    assert len(told[steady]) <= 1  # of four reviews
+    left = steady.lookup("wide").current.wait_seconds.p50 - 1500
+    assert told[drained][0].remaining_wait_seconds.p50 < left / 1.5
