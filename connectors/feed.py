@@ -43,6 +43,7 @@ FEW_JOBS = 2000
 JOBS_SAVED_A_SECOND = 4000
 """A snapshot costs in proportion to the jobs in it. With more than a few, a busy feed takes one only this often."""
 _IDLE_SECONDS = 1
+_EVER = 1e11
 
 
 class _Replay(Struct, kw_only=True):
@@ -207,7 +208,7 @@ class Feed:
         if replay is None or not self._reopen(paths, replay):
             if replay is not None:
                 log.warning("The files changed before their history was all sent, so it is being sent afresh.")
-            before = self._poller.history_from if self._poller else None
+            before = (self._poller.history_from or _EVER) if self._poller else None
             replay = _Replay(files={}, now=self._clock(), final=not self._follow, before=before)
             for key, path in paths.items():
                 file = self._open(key, path, FileState(source=new_source()))

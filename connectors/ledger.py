@@ -105,7 +105,11 @@ class Ledger(Struct):
     def match(self, story: Story, teller: str) -> Story | None:
         """A sighting under the key that another kind of source gave its attempt, or `None` if it can add nothing."""
         job = story.job
-        if job.key in self.open or job.key in self.ended or job.submit_time is None:
+        if job.submit_time is None:
+            return story
+        for number in {story.raw_id, job.array_id, job.job_id.partition("+")[0]} - {None, job.job_id}:
+            self.aliases[f"{number}/{int(job.submit_time)}"] = None
+        if job.key in self.open or job.key in self.ended:
             return story
         interrupted = self.interrupted.get(job.job_id)
         for key in nearby_keys(replace(story, raw_id=None)):
@@ -118,8 +122,6 @@ class Ledger(Struct):
                 return _submitted_at(story, submit)
             if key in self.ended and self.ended[key][1] != teller:
                 return None
-        for number in {story.raw_id, job.array_id, job.job_id.partition("+")[0]} - {None, job.job_id}:
-            self.aliases[f"{number}/{int(job.submit_time)}"] = None
         return story
 
     def enter(self, story: Story, horizon: float, teller: str = "") -> None:

@@ -102,7 +102,7 @@ def rows(output: IO[bytes], width: int) -> Iterator[list[str]]:
             yield [value.replace("\x1f", " ") for value in values]
             text = ""
     if text.strip():
-        raise CommandError("Slurm's output was cut short, or is not in the form asked for. Is the command a wrapper?")
+        raise CommandError("Slurm's output was cut short, or a wrapper changed its form")
 
 
 def decoded(line: bytes) -> str:

@@ -1,0 +1,237 @@
+"""`erelong serve` and `erelong connect` on a real Slurm cluster.
+
+Slurm runs in the sandbox. erelong runs outside it, and finds commands on its PATH that step inside.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from connectors.options import ReadOptions
+from erelong.commands.following import following_options
+from tests.connectors.support import unexpected
+from tests.processes import ENVIRONMENT, PATIENCE, erelong, eventually
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd", "sacct", "unshare", "nsenter", "ip")
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+ENTER = """#!/bin/sh
+export SLURM_CONF=/srv/slurm/slurm.conf PATH={path}
+exec nsenter --target {pid} --net --uts --mount --wdns=/srv/home/alice \
+    setpriv --reuid "${{AS_UID:-0}}" --regid "${{AS_UID:-0}}" --clear-groups "$(basename "$0")" "$@"
+"""
+ALICE, CAROL = "2001", "2003"
+
+# No job can end before the test has seen its forecast and opened the gate.
+SCRIPT = '#!/bin/sh\n# token=hunter2\nuntil [ -e /srv/gate ]; do sleep 1; done\nsleep 1\nexit "${1:-0}"\n'
+ODD_NAME = "a|b\nc=d"
+WORKLOAD = {
+    "normal": ["--cpus-per-task=2", "--mem=100M", "--time=5", "/srv/job.sh"],
+    "failing": ["/srv/job.sh", "3"],
+    "held": ["--hold", f"--job-name={ODD_NAME}", "/srv/job.sh"],
+    "array": ["--array=0-2%2", "/srv/job.sh"],
+    "requeued": ["--requeue", "/srv/job.sh"],
+    "dependent": ["--dependency=afterok:1", "/srv/job.sh"],
+    "future": ["--begin=now+3600", "/srv/job.sh"],
+    "mixed": ["--ntasks=1", ":", "--ntasks=2", "/srv/job.sh"],
+}
+OUTCOMES = {
+    "{normal}": "completed",
+    "{failing}": "failed",
+    "{held}": "completed",
+    "{array}_0": "completed",
+    "{array}_1": "completed",
+    "{array}_2": "completed",
+    "{requeued}": "completed",
+    "{dependent}": "completed",
+    "{future}": "cancelled",
+    "{mixed}+0": "completed",
+    "{mixed}+1": "completed",
+}
+
+
+def slurm(*command, uid="0"):
+    environment = os.environ | {"AS_UID": uid}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def submit(*arguments):
+    return slurm("sbatch", "--parsable", *arguments, uid=ALICE)
+
+
+def obstacle():
+    if missing := [name for name in PROGRAMS if not shutil.which(name, path=SYSTEM_PATH)]:
+        return f"{', '.join(missing)} not installed"
+    if os.geteuid() != 0:
+        return "it needs root"
+    trial = subprocess.run(
+        ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "true"], capture_output=True
+    )
+    return trial.stderr.decode().strip() if trial.returncode else None
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """The folder that is /srv to a running cluster, whose commands are on the PATH."""
+    if reason := obstacle():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"no Slurm sandbox: {reason}")
+    folder = tmp_path_factory.mktemp("slurm")
+    scripts = shutil.copytree(ROOT / "tests/sandbox", folder / "sandbox")  # the sandbox hides /run and /srv
+    srv, commands, log = folder / "srv", folder / "bin", folder / "sandbox.log"
+    command = [scripts / "sandbox.sh", srv, "bash", "-c", "slurm-up.sh && touch /srv/up && cat"]
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output) as sandbox,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        try:
+            eventually(lambda: (srv / "up").exists() or sandbox.poll() is not None)
+            assert sandbox.poll() is None, log.read_text()
+            commands.mkdir()
+            (commands / "enter").write_text(ENTER.format(pid=sandbox.pid, path=SYSTEM_PATH))
+            (commands / "enter").chmod(0o755)
+            for name in ("sacct", "squeue", "sinfo", "sbatch", "scontrol", "scancel"):
+                (commands / name).symlink_to("enter")
+            (srv / "job.sh").write_text(SCRIPT)
+            (srv / "job.sh").chmod(0o644)
+            # A user's own preferences must make no difference.
+            for name, value in {"PATH": f"{commands}:{os.environ['PATH']}", "SACCT_FORMAT": "JobID"}.items():
+                patch.setenv(name, value)
+                patch.setitem(ENVIRONMENT, name, value)
+            patch.setitem(ENVIRONMENT, "SQUEUE_USERS", "carol")
+            yield srv
+        finally:
+            sandbox.kill()
+
+
+def forecasts_in(path):
+    return [json.loads(line) for line in path.read_text().splitlines(keepends=True) if line.endswith("\n")]
+
+
+def job_in(service, job_id):
+    status, view = service.get(f"/v1/clusters/default/jobs/{job_id.replace('+', '%2B')}")
+    return view["job"] if status == 200 else {}
+
+
+def read_once(*sources, **settings):
+    opener = following_options(history_days=0.1, **settings).opener
+    paths, events = [Path(source) for source in sources], []
+    with closing(opener(paths, ReadOptions(timezone="UTC"), unexpected, follow=False)(None)) as source:
+        eventually(lambda: events.extend(source.next_batch()) or source.caught_up)
+        return events, source.snapshot()
+
+
+@pytest.fixture(scope="module")
+def open_job(cluster):
+    job_id = submit("--hold", "/srv/job.sh")
+    eventually(lambda: slurm("sacct", "--noheader", f"--jobs={job_id}"))
+    return job_id
+
+
+def test_each_job_is_forecast_before_it_ends_and_judged_afterwards(cluster, start, tmp_path):
+    sources = {
+        "sacct": ["sacct", cluster / "slurm/log/slurmctld.log", "--history-days", 0.1, "--scripts"],
+        "squeue": ["squeue", cluster / "slurm/log/jobcomp.txt"],
+    }
+    common = ["--listen", "127.0.0.1:0", "--timezone", "UTC", "--poll-every", 1]
+    services = {
+        name: start("serve", *given, *common, "--state", tmp_path / name, "--forecasts", tmp_path / f"{name}.jsonl")
+        for name, given in sources.items()
+    }
+    for service in services.values():
+        service.ready()
+
+    ids = {}
+    for label, arguments in WORKLOAD.items():
+        ids[label] = submit(*(argument.replace("afterok:1", f"afterok:{ids.get('normal')}") for argument in arguments))
+    outcomes = {job_id.format(**ids): state for job_id, state in OUTCOMES.items()}
+
+    def forecast_attempts(name):
+        found = forecasts_in(tmp_path / f"{name}.jsonl")
+        return [one["job_id"] for one in found if one["revision"] == 0 and not one["retrospective"]]
+
+    for name, service in services.items():
+        service.until(lambda name=name: set(forecast_attempts(name)) >= outcomes.keys())
+        service.until(lambda service=service: job_in(service, ids["requeued"]).get("state") == "running")
+        waiting = [ids["held"], ids["dependent"], ids["future"], f"{ids['array']}_2"]
+        service.until(lambda service=service: all(job_in(service, one)["state"] == "held" for one in waiting))
+
+    slurm("scontrol", "requeue", ids["requeued"])
+    for name, service in services.items():
+        service.until(lambda name=name: forecast_attempts(name).count(ids["requeued"]) == 2)
+    slurm("scontrol", "update", f"JobId={ids['requeued']}", "StartTime=now")
+    slurm("scontrol", "release", ids["held"])
+    slurm("scancel", ids["future"])
+    (cluster / "gate").touch()
+
+    for name, service in services.items():
+        for job_id, state in outcomes.items():
+            job = service.until(lambda s=service, job_id=job_id: (job := job_in(s, job_id))["end_time"] and job)
+            assert (job["state"], job["user"]) == (state, "alice"), (name, job)
+            assert (job["runtime_seconds"] is None) == (state == "cancelled"), (name, job)
+        normal = job_in(service, ids["normal"])
+        assert (normal["cpus"], normal["memory_requested_bytes"], normal["time_limit_seconds"]) == (2, 100 * 2**20, 300)
+        assert bool(normal["memory_used_bytes"]) == (name == "sacct")
+        assert job_in(service, ids["held"])["name"] == ODD_NAME
+        assert job_in(service, ids["requeued"])["attempt"] == 2
+        # Two sources tell of each job, and yet each attempt counts once.
+        attempts = sorted([*outcomes, ids["requeued"]])
+        assert sorted(forecast_attempts(name)) == attempts
+        service.until(lambda service=service: service.metric("erelong_outcomes_total") == len(outcomes) + 1)
+        service.stop()
+        assert "hunter2" not in service.log
+        assert not re.search("warning|error", service.log, re.I), service.log
+
+
+def test_capacity_follows_drains_and_reservations(cluster, open_job):
+    def capacities(**settings):
+        return {event.partition: event.cpus for event in read_once("squeue", **settings)[0] if event.kind == "capacity"}
+
+    assert capacities() == {None: 16, "short": 16, "long": 16, "debug": 8}
+    slurm("scontrol", "create", "reservation=r", "StartTime=now", "Duration=10", "Nodes=node2", "Users=bob")
+    eventually(lambda: capacities(capacity=["long=5"]) == {None: 8, "short": 8, "long": 5})
+    slurm("scontrol", "delete", "reservation=r")
+    slurm("scontrol", "update", "NodeName=node1", "State=DRAIN", "Reason=test")
+    eventually(lambda: capacities() == {None: 8, "short": 8, "long": 8, "debug": 8})
+    slurm("scontrol", "update", "NodeName=node1", "State=RESUME")
+    assert capacities(capacity_every=0) == {}
+
+
+def test_scripts_come_only_on_request_and_where_allowed(cluster, open_job, monkeypatch, caplog):
+    assert not any(event.script for event in read_once("sacct")[0])
+    events, position = read_once("sacct", scripts=True)
+    [event] = [event for event in events if event.job and event.job.job_id == open_job]
+    assert event.script == SCRIPT
+    assert event.job.attributes["script_sha256"] == hashlib.sha256(SCRIPT.encode()).hexdigest()
+    assert "hunter2" not in json.dumps(position)
+
+    monkeypatch.setenv("AS_UID", CAROL)
+    events, _ = read_once("sacct", scripts=True)
+    assert [event.script for event in events if event.job and event.job.job_id == open_job] == [None]
+    assert caplog.text.count("AdminLevel=Operator") == 1
+
+
+def test_connect_once_publishes_history_and_then_only_news(cluster, open_job, brokers, prefix, tmp_path):
+    options = ["--brokers", brokers, "--topic-prefix", prefix, "--state", tmp_path, "--history-days", 0.1]
+    expected = len(read_once("sacct")[0])
+    assert f"Published {expected} events" in erelong("connect", "sacct", "--once", *options).stderr
+    assert "Published 0 events" in erelong("connect", "sacct", "--once", *options).stderr
+
+
+def test_the_readmes_export_is_read(cluster, open_job, tmp_path):
+    command = re.search(r"^SLURM_TIME_FORMAT=%s .*sacct (?:.*\\\n)*.*", (ROOT / "README.md").read_text(), re.M)[0]
+    job_id = submit("--wrap=true")
+    eventually(lambda: "COMPLETED" in slurm("sacct", "--format=State", f"--jobs={job_id}"))
+    subprocess.run(["bash", "-ec", command], cwd=tmp_path, check=True, timeout=PATIENCE)
+    [export] = tmp_path.iterdir()
+    jobs = {job["job_id"]: job for job in map(json.loads, erelong("jobs", export).stdout.splitlines())}
+    assert (jobs[job_id]["state"], jobs[job_id]["user"], jobs[job_id]["cpus"]) == ("completed", "alice", 1)
