@@ -6,9 +6,11 @@ order is rebuilt from times alone: by second, then kind of event, then submit ti
 
 from __future__ import annotations
 
+import gc
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -108,6 +110,18 @@ def _moments(story: Story, horizon: float) -> Iterator[tuple[float, int]]:
         yield job.end_time, _ENDED
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Records have no cycles, and searching them again and again as they pile up takes a quarter of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class Collector:
     """Gathers the records of several files into one story for each attempt."""
 
@@ -115,6 +129,7 @@ class Collector:
         self._options, self._trackers = options, trackers
         self._files: dict[str, list[list[Record]]] = defaultdict(list)
 
+    @_without_collection()
     def read(self, reader: Reader, lines: Iterable[bytes], *, final: bool) -> int:
         """Take in one file, and say how many lines it had."""
         records: list[Record] = []
@@ -135,6 +150,7 @@ class Collector:
             self._files[reader.format].append(records)
         return number
 
+    @_without_collection()
     def stories(self, now: float) -> list[Story]:
         """The stories in order of submission, which gives away nothing of what came after."""
         sources = [self._replay(name, now) for name in FORMATS if name in self._files]

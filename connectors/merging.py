@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from connectors.story import ENDED, RETURN_SECONDS, RUNNING, SLACK_SECONDS, WAITING, Story, is_same_attempt
+from connectors.story import ENDED, RETURN_SECONDS, RUNNING, SLACK_SECONDS, SUMMARISED, WAITING, Story, is_same_attempt
 from predictors.records import Job
 
 _DIGITS = re.compile(r"[0-9]+")
@@ -119,32 +119,56 @@ def _combine(known: Story, new: Story) -> Story:
     if believed.doubt == other.doubt and believed.job.submit_time is not None:
         return _merge(_as_submitted(other, believed.job.submit_time), believed)
     job = _filled(believed.job, other.job, outcomes=other.stage == ENDED)
-    submit = job.submit_time or 0
-    eligible = job.eligible_time
-    if eligible is None and other.job.eligible_time is not None:
-        eligible = max(other.job.eligible_time, submit)
-    if other.stage > believed.stage:
-        later = other.job
-        start = job.start_time or (later.start_time and max(later.start_time, submit))
-        job = replace(
-            job,
-            state=later.state,
-            partition=later.partition or job.partition,
-            start_time=start,
-            end_time=later.end_time and max(later.end_time, start or submit),
-            runtime_seconds=later.runtime_seconds,
-            reason=None,
-            results=later.results,
-        )
+    ahead = other.stage > believed.stage
+    if ahead:
+        job = _advanced(job, other.job)
+    elif believed.doubt == SUMMARISED:
+        job = _corrected(job, other.job)
+    if job.eligible_time is None and (eligible := other.job.eligible_time) is not None:
+        eligible = min(max(eligible, job.submit_time or 0), job.start_time or job.end_time or eligible)
+        job = replace(job, eligible_time=eligible)
     request = _filled(believed.request or believed.job.request(), other.request or other.job.request(), outcomes=False)
+    latest = other if ahead else believed
     return replace(
         believed,
-        job=replace(job, eligible_time=eligible and min(eligible, job.start_time or job.end_time or eligible)),
+        job=job,
         request=request,
         held=believed.held or (other.held and believed.job.eligible_time is None),
-        interrupted=other.interrupted if other.stage > believed.stage else believed.interrupted,
-        raw_id=other.raw_id if other.stage > believed.stage and other.raw_id else believed.raw_id or other.raw_id,
+        interrupted=latest.interrupted,
+        raw_id=latest.raw_id or believed.raw_id or other.raw_id,
     )
+
+
+def _advanced(job: Job, later: Job) -> Job:
+    """A job with what a source that has seen more of it says happened next."""
+    submit = job.submit_time or 0
+    start = job.start_time or (later.start_time and max(later.start_time, submit))
+    end = later.end_time and max(later.end_time, start or submit)
+    runtime = None
+    if start and end and (later.start_time is None or later.runtime_seconds is not None):
+        runtime = max(end - start - _suspended(later), 0)
+    return replace(
+        job,
+        state=later.state,
+        partition=later.partition or job.partition,
+        start_time=start,
+        end_time=end,
+        runtime_seconds=runtime,
+        reason=None,
+        results=later.results,
+    )
+
+
+def _corrected(summary: Job, logged: Job) -> Job:
+    """A summary counts suspension as runtime, and lists every partition that was asked for."""
+    runtime = summary.runtime_seconds and max(summary.runtime_seconds - _suspended(logged), 0)
+    return replace(summary, runtime_seconds=runtime, partition=logged.partition or summary.partition)
+
+
+def _suspended(job: Job) -> float:
+    if job.start_time is None or job.end_time is None or job.runtime_seconds is None:
+        return 0
+    return job.end_time - job.start_time - job.runtime_seconds
 
 
 def _as_submitted(story: Story, time: float) -> Story:
@@ -171,7 +195,9 @@ def _progress(story: Story) -> tuple[int, float, float]:
 
 def _submit_order(story: Story) -> tuple[float, tuple[int, ...], str]:
     job = story.job
-    return job.submit_time or 0, tuple(map(int, _DIGITS.findall(job.job_id))), job.job_id
+    plain = job.job_id.isascii() and job.job_id.isdecimal()
+    numbers = (int(job.job_id),) if plain else tuple(map(int, _DIGITS.findall(job.job_id)))
+    return job.submit_time or 0, numbers, job.job_id
 
 
 def _link_attempts(stories: list[Story]) -> None:

@@ -10,12 +10,13 @@ from typing import Any
 from connectors.formats.base import Format, FormatError, Reject, excerpt
 from connectors.options import ReadOptions
 from connectors.story import Story
+from connectors.times import read_number
 from predictors.records import Job, State, Value
 
 _FIELDS = 18
 _LATEST, _LARGEST = 10**11, 10**18
 _HEADER = re.compile(r"\s*;\s*(Version|Computer|Installation|MaxJobs|MaxProcs|Preemption|UnixStartTime)\s*:(.*)", re.I)
-_NUMBER = re.compile(r"-?\d+(\.\d*)?")
+_NUMBER = re.compile(r"-?\d+([.,]\d*)?")
 _CANCELLED = 5
 _PARTS = (2, 3, 4)
 # Some traces put the exit code in the status field, so any other status is a failure.
@@ -122,9 +123,9 @@ def _numbers(words: list[str]) -> list[float]:
 @lru_cache(maxsize=2**14)
 def _number(word: str) -> float:
     try:
-        value = float(word)
-    except ValueError:
-        raise ValueError(f"{excerpt(word)} is not a number") from None
+        value = float(read_number(word) if "," in word else word)
+    except ValueError as error:
+        raise ValueError(f"{excerpt(word)} {error if ',' in word else 'is not a number'}") from None
     if not -_LATEST <= value <= _LATEST:  # which NaN fails too
         raise ValueError(f"{excerpt(word)} is out of range")
     return int(value) if value.is_integer() else value

@@ -7,7 +7,6 @@ from connectors.options import ReadOptions
 from tests.connectors.support import DATA, jobs_of
 
 CASES = tomllib.loads((DATA / "cases.toml").read_text(encoding="utf-8"))
-REFUSED = {"condor_wall_clock_sums_attempts": "not in a known format"}  # a history file, for which there is no reader
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -15,7 +14,7 @@ def test_an_input_that_trips_parsers(name, write):
     case = CASES[name]
     path = write(case["input"].encode(case.get("encoding", "utf-8")))
     options = ReadOptions(timezone=case.get("options", ["UTC"])[-1])
-    if word := case.get("refuse") or REFUSED.get(name):
+    if word := case.get("refuse"):
         with pytest.raises(InputError, match=word):
             jobs_of(path, options=options)
         return

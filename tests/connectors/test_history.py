@@ -19,6 +19,9 @@ from tests.connectors.support import DATA, HEADER, UTC, condor, events_of, jobs_
 
 SAMPLES = {
     "sacct": (DATA / "slurm/sacct_steps.psv").read_bytes(),
+    "sacct-json": lzma.decompress((DATA / "slurm/24.11/sacct.json.xz").read_bytes()),
+    "slurmctld": (DATA / "slurm/24.11/slurmctld.log").read_bytes()[2500:].partition(b"\n")[2],
+    "jobcomp": (DATA / "slurm/24.11/jobcomp.txt").read_bytes().replace(b"two\nlines", b"two lines"),
     "htcondor": (DATA / "htcondor/limits.log").read_bytes(),
     "swf": b"; UnixStartTime: 9\n" + b"".join(b"%d 5 5 9 4 8 64 4 60 99 1 3 1 2 1 1 -1 -1\n" % n for n in range(9)),
 }
@@ -57,8 +60,11 @@ def test_only_the_end_carries_outcomes(write, name):
         lambda data: codecs.BOM_UTF8 + data,
         lambda data: b"\n" + data.replace(b"\n", b"\n\n"),
         lambda data: data.rstrip(),
+        lambda data: data.replace(b"\n", b"\r"),
+        lambda data: data.decode().replace("\n", "\r\n").encode("utf-16"),
+        lambda data: gzip.compress(codecs.BOM_UTF16_BE + data.decode().encode("utf-16-be")),
     ],
-    ids=["gzip", "xz", "crlf", "bom", "blank-lines", "no-last-newline"],
+    ids=["gzip", "xz", "crlf", "bom", "blank-lines", "no-last-newline", "cr", "utf-16", "utf-16-be-gzip"],
 )
 def test_how_a_file_was_saved_changes_nothing(write, name, saved):
     assert jobs_of(write(saved(SAMPLES[name]), "other")) == jobs_of(write(SAMPLES[name]))
@@ -86,9 +92,13 @@ def test_a_pipe_is_read():
         (gzip.compress(SAMPLES["sacct"])[:-99], "truncated or corrupt"),
         (lzma.compress(SAMPLES["sacct"])[:-99], "truncated or corrupt"),
         (b"\x1f\x8b not gzip", "truncated or corrupt"),
-        (SAMPLES["swf"].replace(b"\n", b"\r"), "carriage returns"),
+        (gzip.compress(b"\n" * 2**24), "unpacks to over 800 times"),
+        (lzma.compress(b"\n" * 2**24, preset=0), "unpacks to over 800 times"),
+        (gzip.compress(gzip.compress(SAMPLES["swf"])), "compressed twice"),
+        (b"PK\x03\x04rest", "Save it as CSV"),
+        (b"  JobID   JobName   State\n------- --------- -------\n", "with -P"),
     ],
-    ids=["text", "zeros", "gzip", "xz", "false-magic", "cr"],
+    ids=["text", "zeros", "gzip", "xz", "false-magic", "gzip-bomb", "xz-bomb", "twice", "spreadsheet", "padded"],
 )
 def test_an_unusable_file_is_named(write, content, cause):
     with pytest.raises(InputError, match=f"input.log.*{cause}"):
@@ -116,6 +126,12 @@ def test_an_unusable_path_is_named(tmp_path):
 def test_an_unusable_option_is_named(write, option):
     with pytest.raises(InputError, match=next(iter(option))):
         jobs_of(write(SAMPLES["swf"]), options=ReadOptions(**option))
+
+
+def test_array_ranges_cannot_fill_the_memory(write, monkeypatch):
+    monkeypatch.setattr("connectors.history._SPARE_RECORDS", 1000)
+    with pytest.raises(InputError, match="array ranges stand for over"):
+        jobs_of(write(HEADER + "".join(row(f"{n}_[1-900]", "PENDING") for n in range(1, 9))))
 
 
 def test_an_endless_line_costs_only_itself(write):
@@ -147,7 +163,7 @@ DAMAGE = st.sampled_from(
 
 
 @settings(
-    max_examples=150, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+    max_examples=300, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
 )
 @given(
     st.sampled_from(sorted(SAMPLES)), st.lists(st.tuples(st.integers(0, 5999), st.integers(0, 9), DAMAGE), max_size=30)

@@ -1,3 +1,7 @@
+import csv
+import io
+import re
+from datetime import datetime
 from itertools import permutations
 
 import pytest
@@ -105,7 +109,7 @@ def test_several_clusters_need_a_choice(write):
         (row("2_[1,3,5...]", "PENDING"), "SLURM_BITSTR_LEN"),
         (row("9.batch", "COMPLETED", 0, 1, 2), "does not follow"),
         (row(2, "COMPLETED", 0, 1, 2, rss="-5K"), "maxrss"),
-        (row(2, "PENDING").replace(str(T0), "05/03/24 09:00"), "SLURM_TIME_FORMAT"),
+        (row(2, "PENDING").replace(str(T0), "Ystday 09:00"), "SLURM_TIME_FORMAT"),
         ("2|ann|COMPL\n", "expected 9 fields"),
         ("sacct: error: slurmdbd is down\n", "message from sacct"),
     ],
@@ -115,3 +119,81 @@ def test_a_bad_row_costs_only_itself(write, bad, cause):
     jobs = read_jobs([write(HEADER + row(1, "PENDING") + bad + row(3, "PENDING"))], UTC, rejected.append)
     assert [(job.job_id, job.name) for job in jobs] == [("1", "fit"), ("3", "fit")]
     assert [(each.line, cause in each.reason) for each in rejected] == [(3, True)]
+
+
+TABLE = [
+    ["JobID", "State", "Submit", "Start", "End", "Elapsed", "ReqMem", "ReqTRES", "Priority", "JobName"],
+    ["1", "COMPLETED", "2024-03-05T09:00:00", "2024-03-05T09:01:00", "2024-03-05T13:11:00", "04:10:00", "1.50G"],
+    ["2", "FAILED", "2024-03-25T09:00:00", "2024-03-25T09:01:00", "2024-03-25T09:11:00", "00:10:00", "500M"],
+]
+TABLE[1] += ["cpu=2,node=1", "12345", 'a;b, "c"\nd']
+TABLE[2] += ["cpu=4,node=1", "7", "fit"]
+CLEAN = "".join("\x1f".join(cells) + "\n" for cells in TABLE)
+
+
+def respelled(text, pattern):
+    return re.sub(r"2024-[-\d]+T[:\d]+", lambda time: datetime.fromisoformat(time[0]).strftime(pattern), text)
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_spreadsheet_changes_nothing(write, delimiter, quoting):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([*TABLE[:2], [""] * 10, TABLE[0], TABLE[2]])
+    assert jobs_of(write(text.getvalue())) == jobs_of(write(CLEAN))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.lower(),
+        CLEAN.replace("\x1f", "^|^"),
+        CLEAN.replace("\x1f", " \x1f "),
+        CLEAN.replace("1.50G", "1,5G").replace("12345", "12.345"),
+        *(respelled(CLEAN, pattern) for pattern in ("%d/%m/%Y %H:%M", "%m/%d/%y %I:%M:%S %p", "%d.%m.%Y %X", "%c")),
+    ],
+    ids=["case", "long-delimiter", "padding", "numbers", "dmy", "mdy", "dots", "words"],
+)
+def test_spelling_changes_nothing(write, text):
+    assert jobs_of(write(text.replace('"\nd', '"'))) == jobs_of(write(CLEAN.replace('"\nd', '"')))
+
+
+def test_dates_that_nothing_settles_need_the_option(write):
+    path = write(respelled(CLEAN.replace("03-25", "03-06"), "%d/%m/%Y %X"))
+    with pytest.raises(InputError, match=r"input.log:2: .*05/03/2024.*--date-order"):
+        jobs_of(path)
+    assert jobs_of(path, options=ReadOptions(timezone="UTC", date_order="dmy"))[0].submit_time == T0
+
+
+@pytest.mark.parametrize(
+    "stray", ["\nthe end", "Total: 1", "(1 row)", "# saved today", "[ann@head ~]$ exit", "|x|y|z|w"]
+)
+def test_a_stray_line_is_not_part_of_the_name_before_it(write, stray):
+    rejected = []
+    jobs = read_jobs([write(f"{HEADER}{row(1, 'PENDING')}{stray}\n")], UTC, rejected.append)
+    assert ([job.name for job in jobs], len(rejected)) == (["fit"], 1)
+
+
+def test_a_newline_in_the_last_column_is_kept_and_reported(write):
+    rejected = []
+    (job,) = read_jobs([write(HEADER + row(1, "PENDING", name="two\nlines"))], UTC, rejected.append)
+    assert (job.name, [each.line for each in rejected]) == ("two\nlines", [3])
+    assert "sacct -p" in rejected[0].reason
+
+
+def test_array_tasks_are_held_only_by_a_real_delay():
+    submitted = {
+        event.job.job_id: event.job.state
+        for event in events_of(SLURM / "sacct_robust.usv")
+        if event.kind == "submitted"
+    }
+    assert [submitted[job_id] for job_id in ("12_0", "13_1", "12_5", "14")] == ["pending", "pending", "held", "held"]
+
+
+def test_a_column_is_an_attribute_only_if_declared():
+    path = SLURM / "sacct_robust.usv"
+    assert "Comment" not in by_attempt(jobs_of(path))["16", 1].attributes
+    declared = jobs_of(path, options=ReadOptions(known_at_submit=("Comment", "Absent")))
+    assert by_attempt(declared)["16", 1].attributes["Comment"] == "user note"
+    with pytest.raises(InputError, match="MaxRSS is not known until"):
+        jobs_of(path, options=ReadOptions(known_at_submit=("MaxRSS",)))

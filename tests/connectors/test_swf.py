@@ -34,3 +34,8 @@ def test_a_bad_line_is_reported_and_skipped(write, run):
     path, rejected = write(GOOD + GOOD.replace("7 10 5 100", f"8 10 5 {run}")), []
     assert [job.job_id for job in read_jobs([path], UTC, rejected.append)] == ["7"]
     assert [str(each).startswith(f"{path}:2: ") for each in rejected] == [True]
+
+
+def test_a_decimal_comma_is_read(write):
+    (job,) = jobs_of(write("1 0 5 100 4 12,5 -1 4 -1 -1 1 3 1 -1 1 -1 -1 -1\n"))
+    assert job.cpu_seconds == 50

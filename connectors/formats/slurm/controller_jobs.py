@@ -46,6 +46,7 @@ class _Attempt(Struct, omit_defaults=True):
     holds: tuple[tuple[int, bool], ...] = ()
     paused_at: int | None = None
     paused_seconds: int = 0
+    timed: bool = True
     partition: str | None = None
     node_list: str | None = None
     cpus: int | None = None
@@ -170,7 +171,7 @@ class ControllerLogTracker:
             if attempt.start is not None and time - attempt.start > SLACK_SECONDS:
                 # Its requeue is not in the log, so nor is the length of its run.
                 self._end(attempt, time, "requeued")
-                attempt.paused_seconds = -1
+                attempt.timed = False
                 changed.append(attempt := self._next(attempt, time))
             attempt.start, attempt.held = attempt.start or time, False
             attempt.partition, attempt.node_list, attempt.cpus = note.partition, note.node_list, note.cpus
@@ -250,7 +251,7 @@ class ControllerLogTracker:
             "node_list": attempt.node_list,
             "became": attempt.became,
         }
-        ran = start is not None and end is not None and attempt.paused_seconds >= 0
+        ran = start is not None and end is not None and attempt.timed
         job = replace(
             request,
             state=attempt.state or ("running" if start is not None else "held" if attempt.held else "pending"),

@@ -102,7 +102,7 @@ class ControllerLogParser:
         self._kept = msgspec.convert(saved or [], list[Note])
 
     def feed(self, text: str, line: int) -> Sequence[Note]:
-        if stamped := _LINE.match(text):
+        if stamped := _LINE.match(text.replace("\xa0", " ")):
             try:
                 self._take(stamped, line)
             except ValueError as error:

@@ -55,7 +55,7 @@ _NO_LIMIT_SECONDS = 2**32 - 120
 """What Slurm's numbers for unset and unlimited minutes become, as 32-bit seconds."""
 
 _BEGINNING = re.compile(r"\s*JobId=\d+ UserId=")
-_ENDING = re.compile(r" ExitCode=\d+:\d+\s*$")
+_ENDING = re.compile(r" ExitCode=\d+:\d+(?: \w+=\S*){0,20}\s*$")
 # Nothing is escaped, so a name runs up to the last place where all the fields that follow it are in order.
 _RECORD = re.compile(
     r"\s*JobId=(?P<JobId>\d+) UserId=(?P<User>.{0,255}?)\((?P<Uid>\d+)\) GroupId=(?P<Group>.{0,255}?)\(\d+\)"

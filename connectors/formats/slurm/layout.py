@@ -79,7 +79,7 @@ def delimiter_of(row: str, columns: int) -> str | None:
 
 
 def _name(column: str) -> str:
-    return column.strip().strip('"').partition("%")[0].strip().lower()
+    return column.partition("%")[0].replace(" ", "").strip().strip('"').lower()
 
 
 def _missing(names: Sequence[str]) -> list[str]:
@@ -102,14 +102,15 @@ class Layout:
         self.ends_in_text = self.names[-1] in _FREE_TEXT
         self._first_shaped = next(index for index, name in enumerate(self.names) if name in _SHAPES)
         self.quotes_newlines = delimiter in _SPREADSHEET_DELIMITERS or names[0].startswith('"')
+        self._gaps, self._padding = len(self.names) - 1, (f" {delimiter}", f"{delimiter} ")
         self._may_quote = len(delimiter) == 1 and delimiter != "\x1f"
 
     def is_whole(self, text: str) -> bool:
-        return text.count(self.delimiter) >= len(self.names) - 1 and not self.is_in_quotes(text)
+        return text.count(self.delimiter) >= self._gaps and not (self.quotes_newlines and self._is_in_quotes(text))
 
-    def is_in_quotes(self, text: str) -> bool:
+    def _is_in_quotes(self, text: str) -> bool:
         """Whether the text stops inside a field that a spreadsheet has quoted."""
-        return self.quotes_newlines and text.count('"') % 2 == 1 and self._unquoted(f'{text}"') is not None
+        return text.count('"') % 2 == 1 and self._unquoted(f'{text}"') is not None
 
     def begins_row(self, text: str) -> bool:
         """Whether a line is the start of a row, and not more of the text in the row before."""
@@ -122,11 +123,13 @@ class Layout:
     def split(self, text: str) -> list[str]:
         """A row's values, in the order of `names`, or `ValueError`."""
         parts = self._unquoted(text) if '"' in text else None
-        if parts is None or len(parts) != len(self.names):
+        if parts is None or (len(parts) != len(self.names) and not self.quotes_newlines):
             parts = text.split(self.delimiter)
         if len(parts) != len(self.names):
             parts = self._mended(parts, text)
-        return list(map(str.strip, parts))
+        if " " in text and (self._padding[0] in text or self._padding[1] in text or " " in (text[0], text[-1])):
+            return list(map(str.strip, parts))
+        return parts
 
     def _unquoted(self, text: str) -> list[str] | None:
         if not self._may_quote:

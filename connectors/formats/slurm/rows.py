@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-import sys
+import unicodedata
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import itemgetter
@@ -54,13 +54,13 @@ class RowReader:
 
         self._labels = pick("user", "uid", "jobname", "partition", "account", "qos", "cluster", "reason", "jobidraw")
         self._request = pick("reqtres", "reqcpus", "ncpus", "alloccpus", "reqnodes", "nnodes", "reqmem")
-        self._numbers = pick("timelimit", "timelimitraw", "restarts", "priority", "totalcpu")
+        self._numbers = pick("state", "timelimit", "timelimitraw", "restarts", "priority", "totalcpu")
         self._times = pick("submit", "eligible", "start", "end")
-        self._course = pick("state", "elapsedraw", "elapsed", "suspended", "nodelist", "alloctres")
+        self._course = pick("elapsedraw", "elapsed", "suspended", "nodelist", "alloctres")
         self._memory = pick("tresusageintot", "ntasks", "averss", "maxrss")
-        self._attribute_places = [places[column] for column in self._attribute_names]
+        self._attribute_texts = pick(*self._attribute_names, "?", "?")  # which is a tuple, however few there are
         # Most jobs repeat an earlier job's, so sharing them saves both time and memory.
-        self._attributes = lru_cache(maxsize=2**10)(self._attributes_of)
+        self._attributes = lru_cache(maxsize=2**14)(self._attributes_of)
 
     def keeps(self, column: str) -> bool:
         """Whether a column of free text ends up in the job record."""
@@ -69,9 +69,14 @@ class RowReader:
     def job_id(self, values: list[str]) -> tuple[str, bool]:
         """The id of the job that a row is about, and whether the row is one of that job's steps."""
         text = values[self._id_place]
+        if text.isdecimal() and text.isascii() and len(text) <= 20:
+            return text, False
         if not (match := slurm.JOB_ID.fullmatch(text)):
             raise ValueError(f"{excerpt(text)} is not a job id")
         return match["job"], match["step"] is not None
+
+    def is_step_of(self, values: list[str], job_id: str) -> bool:
+        return values[self._id_place].startswith(f"{job_id}.")
 
     def settle_dates(self, values: list[str]) -> bool:
         """Look in a row for a date that shows whether the day comes first, and say if that is known now."""
@@ -81,9 +86,11 @@ class RowReader:
     def memory_used(self, values: list[str]) -> int | None:
         """The peak of all of a step's tasks together. MaxRSS and AveRSS are for one task."""
         total, tasks, average, most = self._memory([*values, ""])
+        if not (total or average or most):
+            return None
         used = total and _read("tresusageintot", _memory_in, total)
         if not used and (most or average):
-            count = _read("ntasks", slurm.amount, tasks) or 1
+            count = _count("ntasks", tasks) or 1
             each = _read("averss", slurm.amount, average) if count > 1 or not most else None
             used = count * (each or _read("maxrss", slurm.amount, most) or 0)
             if used > slurm.LARGEST_AMOUNT:
@@ -92,7 +99,12 @@ class RowReader:
 
     def story(self, values: list[str], line: int) -> Story:
         """A job's own row. One that stands for several array tasks must then go through `each_task`."""
-        job_id, _ = self.job_id(values)
+        return self.story_of(self.job_id(values)[0], values, line)
+
+    def story_of(self, job_id: str, values: list[str], line: int) -> Story:
+        """The same, where the row's id has been read already."""
+        if len("".join(values)) > LONGEST_TEXT:
+            values = [value[:LONGEST_TEXT] for value in values]
         values = [*values, ""]  # which is where the columns that the file lacks are found
         user, uid, name, partition, account, qos, origin, reason, raw_id = self._labels(values)
         array_id, _, task = job_id.partition("_")
@@ -102,12 +114,10 @@ class RowReader:
         elif "+" in job_id and not raw_id:
             raw_id = str(sum(map(int, job_id.split("+"))))
         cpus, nodes, gpus, memory = _resources(*self._request(values))
-        limit, limit_minutes, restarts, priority, cpu_time = self._numbers(values)
-        limit = _read("timelimit", slurm.duration, limit) or 60 * (_number("timelimitraw", limit_minutes) or 0)
-        word, said = _read("state", _state, self._course(values)[0])
+        status, limit, limit_minutes, restarts, priority, cpu_time = self._numbers(values)
+        limit = _limit(limit, limit_minutes)
+        word, said = _state(status)
         state, submit, eligible, start, end, runtime = self._progress(values, slurm.STATES[word])
-        if max(limit, runtime or 0) > slurm.LONGEST_SECONDS:
-            raise ValueError("the time limit or the elapsed time is impossibly long")
 
         if "eligible" in self._places:
             held = eligible is None or eligible - submit > (_TASK_DELAY_SECONDS if task else 0)
@@ -129,24 +139,24 @@ class RowReader:
             account=_label(account),
             qos=_label(qos),
             array_id=array_id if task else None,
-            attempt=min((_number("restarts", restarts) or 0) + 1, slurm.LARGEST_AMOUNT),
+            attempt=min(_count("restarts", restarts) or 0, 2**32) + 1,
             state=state,
             submit_time=submit,
             eligible_time=eligible,
             start_time=start,
             end_time=end,
             runtime_seconds=runtime,
-            time_limit_seconds=limit or None,
+            time_limit_seconds=limit,
             cpus=cpus,
             nodes=nodes,
             gpus=gpus,
             memory_requested_bytes=memory,
-            priority=_number("priority", priority),
+            priority=_read("priority", slurm.amount, priority) if priority else None,
             reason=None if reason.lower() == "none" else _label(reason),
             # Without step rows (-X), sacct prints a TotalCPU of zero.
             cpu_seconds=None if runtime is None else _read("totalcpu", slurm.duration, cpu_time) or None,
             memory_used_bytes=None if runtime is None else self.memory_used(values),
-            attributes=self._attributes(*[values[place] for place in self._attribute_places]),
+            attributes=self._attributes(self._attribute_texts(values)),
             results=results,
         )
         return Story(
@@ -164,13 +174,15 @@ class RowReader:
     ) -> tuple[State, int, int | None, int | None, int | None, float | None]:
         """The state; the submit, eligible, start and end times; and the runtime."""
         submitted, released, started, ended = self._times(values)
-        _, seconds, clock, suspended, node_list, allocated = self._course(values)
+        seconds, clock, suspended, node_list, allocated = self._course(values)
         submit = self._time("submit", submitted, 0)
         if submit is None:
             raise ValueError("the job has no Submit time")
-        elapsed: float | None = _number("elapsedraw", seconds)
+        elapsed: float | None = _read("elapsedraw", slurm.amount, seconds) if seconds else None
         if elapsed is None:
             elapsed = _read("elapsed", slurm.duration, clock)
+        elif elapsed > slurm.LONGEST_SECONDS:
+            raise ValueError(f"column elapsedraw: {excerpt(seconds)} is impossibly long")
         eligible = submit if released == submitted else self._time("eligible", released, submit)
         start = self._time("start", started, submit)
         end = self._time("end", ended, (start or submit) + (elapsed or 0))
@@ -211,7 +223,7 @@ class RowReader:
         return not allocated if "alloctres" in self._places else state == "cancelled"
 
     def _time(self, column: str, text: str, not_before: float) -> int | None:
-        if self.date_order is None and text[4:5] != "-":
+        if self.date_order is None and text[4:5] != "-" and ":" in text:
             self.date_order = date_order_of(text)
         try:
             return slurm.time(text, self._zone, not_before, self.date_order)
@@ -220,8 +232,8 @@ class RowReader:
         except ValueError as error:
             raise ValueError(f"column {column}: {excerpt(text)} {error}; try SLURM_TIME_FORMAT=%s") from None
 
-    def _attributes_of(self, *texts: str) -> dict[str, Value]:
-        return {name: _label(text) for name, text in zip(self._attribute_names.values(), texts, strict=True) if text}
+    def _attributes_of(self, texts: tuple[str, ...]) -> dict[str, Value]:
+        return {name: _label(text) for name, text in zip(self._attribute_names.values(), texts, strict=False) if text}
 
 
 def each_task(story: Story) -> list[Story]:
@@ -245,41 +257,50 @@ def _resources(
     request: str, cpus_asked: str, cpus_given: str, cpus_allocated: str, nodes_asked: str, nodes_given: str, size: str
 ) -> tuple[int | None, int | None, int | None, int | None]:
     """The CPUs, nodes, GPUs and memory requested."""
-    tres = slurm.resources(request)
-
-    def requested(name: str, unit: str = "") -> int | None:
-        return _read("reqtres", lambda _: slurm.amount(tres.get(name, ""), unit), request)
-
-    cpus = _number("reqcpus", cpus_asked) or requested("cpu")
-    cpus = cpus or _number("ncpus", cpus_given) or _number("alloccpus", cpus_allocated)
-    nodes = _read("reqnodes", slurm.node_count, nodes_asked) or requested("node")
+    cpus, nodes, gpus, total = _read("reqtres", _requested, request)
+    cpus = _count("reqcpus", cpus_asked) or cpus or _count("ncpus", cpus_given) or _count("alloccpus", cpus_allocated)
+    nodes = _read("reqnodes", slurm.node_count, nodes_asked) or nodes
     nodes = nodes or _read("nnodes", slurm.node_count, nodes_given)
     # Before Slurm 21.08, ReqMem ends in c (for each CPU) or n (for each node).
     shares = {"c": cpus or 0, "n": nodes or 1}.get(size[-1:].lower(), 1)
-    memory = shares * (_read("reqmem", lambda _: slurm.amount(size, "M"), size) or 0) or requested("mem", "M")
-    gpus = _read("reqtres", lambda _: slurm.gpus(tres), request) if tres else None
+    memory = shares * (_read("reqmem", lambda _: slurm.amount(size, "M"), size) or 0) or total
     if max(memory or 0, gpus or 0) > slurm.LARGEST_AMOUNT:
         raise ValueError("the request is impossibly large")
     return cpus or None, nodes or None, gpus, memory or None
 
 
+def _requested(text: str) -> tuple[int | None, int | None, int | None, int | None]:
+    tres = slurm.resources(text)
+    cpus, nodes, memory = tres.get("cpu", ""), tres.get("node", ""), tres.get("mem", "")
+    return slurm.amount(cpus), slurm.amount(nodes), slurm.gpus(tres) if tres else None, slurm.amount(memory, "M")
+
+
 @lru_cache(maxsize=2**10)
 def _state(text: str) -> tuple[str, str]:
     """The key of `STATES`, and the whole text in Slurm's own letter case."""
-    return slurm.state_word(text), text[:LONGEST_TEXT].upper().replace(" BY ", " by ")
+    return _read("state", slurm.state_word, text), text.upper().replace(" BY ", " by ")
+
+
+@lru_cache(maxsize=2**12)
+def _limit(clock: str, minutes: str) -> float | None:
+    seconds = _read("timelimit", slurm.duration, clock) or 60 * (_count("timelimitraw", minutes) or 0)
+    if seconds > slurm.LONGEST_SECONDS:
+        raise ValueError(f"column timelimitraw: {excerpt(minutes)} is impossibly long")
+    return seconds or None
 
 
 def _memory_in(usage: str) -> int | None:
     return slurm.amount(slurm.resources(usage).get("mem", ""))
 
 
+@lru_cache(maxsize=2**14)
 def _label(text: str) -> str | None:
-    return sys.intern(text[:LONGEST_TEXT]) or None
+    """One string for all the jobs that have this text, however its accents were stored."""
+    return unicodedata.normalize("NFC", text) or None
 
 
-def _number(column: str, text: str) -> int | None:
-    if text.isdecimal() and len(text) <= 18:
-        return int(text)
+@lru_cache(maxsize=2**12)
+def _count(column: str, text: str) -> int | None:
     return _read(column, slurm.amount, text)
 
 

@@ -62,7 +62,9 @@ class SacctParser:
 
     def feed(self, text: str, line: int) -> Sequence[Story]:
         state = self._state
-        if not text.strip(f'| \t\x1f"{state.delimiter}'):
+        if text[:1].isdigit() and self._layout and self._layout.is_whole(text):
+            self._begin_row(text, line)  # nearly every line, so it is spared the checks below
+        elif not text.strip(f'| \t\x1f"{state.delimiter}'):
             self._blank(text)
         elif header := header_of(text):
             self._end_row()
@@ -74,9 +76,7 @@ class SacctParser:
         elif (layout := self._layout or self._layout_from_options(text)) is None:
             self._reject(line, "no usable header comes before this line; if the file has none, give --fields")
         elif layout.begins_row(text):
-            previous, first_line = state.row, state.row_line
-            state.row, state.row_line, state.gap = text, line, False
-            self._read_row(previous, first_line)
+            self._begin_row(text, line)
         elif self._continues_row(layout, text, line):
             state.row += f"\n{text}"
         else:
@@ -141,10 +141,13 @@ class SacctParser:
         return ready
 
     def _end_row(self) -> None:
-        text, self._state.row = self._state.row, ""
-        self._read_row(text, self._state.row_line)
+        self._begin_row("", 0)
 
-    def _read_row(self, text: str, line: int) -> None:
+    def _begin_row(self, following: str, following_line: int) -> None:
+        """Read the row before, now that nothing more can be added to it."""
+        state = self._state
+        text, line = state.row, state.row_line
+        state.row, state.row_line, state.gap = following, following_line, False
         if not text or self._layout is None:
             return
         try:
@@ -152,7 +155,6 @@ class SacctParser:
         except ValueError as error:
             self._reject(line, str(error))
             return
-        state = self._state
         if not state.undated:
             self._read_values(values, line)
         else:
@@ -167,13 +169,15 @@ class SacctParser:
     def _read_values(self, values: list[str], line: int) -> None:
         state = self._state
         try:
+            if state.parent and self._rows.is_step_of(values, state.parent):
+                self._add_step(values)
+                return
             job_id, is_step = self._rows.job_id(values)
             if is_step:
-                self._add_step(job_id, values)
-            else:
-                self._end_job()
-                state.parent = job_id
-                state.story = self._rows.story(values, line)
+                raise ValueError(f"a step of job {excerpt(job_id)} that does not follow that job's row")
+            self._end_job()
+            state.parent = job_id
+            state.story = self._rows.story_of(job_id, values, line)
         except AmbiguousDateError as error:
             state.undated, state.ambiguity = [(values, line)], str(error)
         except ValueError as error:
@@ -184,10 +188,8 @@ class SacctParser:
         if rows:
             raise FormatError(self._state.ambiguity, line=rows[0][1])
 
-    def _add_step(self, job_id: str, values: list[str]) -> None:
+    def _add_step(self, values: list[str]) -> None:
         story = self._state.story
-        if job_id != self._state.parent:
-            raise ValueError(f"a step of job {excerpt(job_id)} that does not follow that job's row")
         if story and story.job.runtime_seconds is not None:
             used = self._rows.memory_used(values)
             if used and used > (story.job.memory_used_bytes or 0):

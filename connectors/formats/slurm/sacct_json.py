@@ -18,7 +18,7 @@ from connectors.formats.slurm.rows import RowReader, each_task
 from connectors.options import ReadOptions
 from connectors.story import Story
 
-_SIGN = re.compile(r'"allocation_nodes"\s*:|"openapi\\?/(dbv0|slurmdbd)|"submission"\s*:.*"suspended"\s*:')
+_SIGN = re.compile(r'"allocation_nodes"\s*:|"openapi\\?/(dbv0|slurmdbd)|"kill_request_user"\s*:|^\s*"sacct",$')
 _NO_VALUE = 2**32 - 2
 """Slurm's numbers for unset and for unlimited begin here."""
 _DECIDING_FLAGS = ("RESIZING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "REVOKED", "RESV_DEL_HOLD")

@@ -21,10 +21,14 @@ UNKNOWN = frozenset(
 )
 JOB_ID = re.compile(r"(?P<job>(?P<base>\d{1,20})(?:_(?P<task>\d{1,10}|\[[^\]]*\]?)|\+\d{1,10})?)(?P<step>\.\S+)?", re.A)
 DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d(?:[.,]\d{1,9})?)", re.A)
-SIZE = re.compile(r"(\d[\d.,'\s]{0,30}?) ?(?:([KMGTP])(?:i?B)?)?([cn?]?)", re.I)
+SIZE = re.compile(r"(\d[\d.,'\s]{0,30}?(?:e\+?\d\d?)?) ?(?:([KMGTP])(?:i?B)?)?([cn?]?)", re.I)
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.A)
 _UNIX_SECONDS = re.compile(r"\d[\d.,'\s]{8,20}")
 _TASKS = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", re.A)
+_IN_HOUR = {f":{seconds // 60:02}:{seconds % 60:02}": seconds for seconds in range(3600)}
+_HOURS = re.compile(r"(?:(\d{1,5})-)?(\d{1,5})", re.A)
+_ISO_HOUR = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d", re.A)
+_POWERS = {prefix: 1024**power for power, prefix in enumerate("KMGTP", 1)}
 
 STATES: dict[str, State] = {
     "PENDING": "pending",
@@ -64,6 +68,11 @@ def state_word(text: str) -> str:
 
 
 def time(text: str, zone: ZoneInfo | None, not_before: float = 0, order: DateOrder | None = None) -> int | None:
+    # Rows seldom repeat a time, a duration or a size, but they do repeat the hour. Hence the short cuts here.
+    if (rest := _IN_HOUR.get(text[13:])) is not None:
+        hour = _hour_begins(text[:13], zone)
+        if hour is not None and hour + rest >= not_before:
+            return hour + rest
     if text.isdecimal() and len(text) <= 11:
         return int(text) or None
     if ":" not in text:
@@ -75,8 +84,24 @@ def time(text: str, zone: ZoneInfo | None, not_before: float = 0, order: DateOrd
 
 
 @lru_cache(maxsize=2**12)
+def _hour_begins(hour: str, zone: ZoneInfo | None) -> int | None:
+    if not _ISO_HOUR.fullmatch(hour):
+        return None
+    first, last = (unix_seconds(read_moment(hour + rest), zone) for rest in (":00:00", ":59:59"))
+    return first if last - first == 3599 else None
+
+
+@lru_cache(maxsize=2**12)
+def _whole_hours(text: str) -> int | None:
+    match = _HOURS.fullmatch(text)
+    return int(match[1] or 0) * 24 + int(match[2]) if match else None
+
+
 def duration(text: str) -> float | None:
     """Seconds, from `[days-][hours:]minutes:seconds` or `days-hours:minutes`."""
+    rest = _IN_HOUR.get(text[-6:])
+    if rest is not None and len(text) < 18 and (whole_hours := _whole_hours(text[:-6])) is not None:
+        return 3600 * whole_hours + rest
     if text.lower() in UNKNOWN:
         return None
     if not (match := DURATION.fullmatch(text)):
@@ -90,9 +115,12 @@ def duration(text: str) -> float | None:
     return whole + int(seconds) if seconds.isdecimal() else round(whole + float(seconds.replace(",", ".")), 6)
 
 
-@lru_cache(maxsize=2**12)
 def amount(text: str, unit: str = "") -> int | None:
     """A count or a size. Slurm shortens both with binary prefixes; `unit` is the prefix that goes unwritten."""
+    if len(text) <= 12 and text[-1:] in ("K", "M") and text[:-1].isdecimal():
+        return int(text[:-1]) * _POWERS[text[-1]]
+    if not unit and len(text) <= 18 and text.isdecimal():
+        return int(text)
     if text.lower() in UNKNOWN:
         return None
     if not (match := SIZE.fullmatch(text)):
@@ -104,7 +132,7 @@ def amount(text: str, unit: str = "") -> int | None:
             raise ValueError("could have decimals or grouped digits. Save the file without digit grouping.")
         digits = digits[:-4] + digits[-3:]
     number = int(digits) if digits.isdecimal() else read_number(digits)
-    value = round(number * (1 << 10 * " KMGTP".index((prefix or unit or " ").upper())))
+    value = round(number * _POWERS.get((prefix or unit).upper(), 1))
     if value > LARGEST_AMOUNT:
         raise ValueError("is impossibly large")
     return value
@@ -117,7 +145,7 @@ def node_count(text: str) -> int | None:
 
 def resources(text: str) -> dict[str, str]:
     """A list of trackable resources (TRES), such as `cpu=2,mem=4G`."""
-    return dict(item.partition("=")[::2] for item in text.lower().split(",") if item)
+    return dict(item.partition("=")[::2] for item in text.lower().replace(" ", "").split(",") if item)
 
 
 def gpus(tres: dict[str, str]) -> int:
