@@ -55,11 +55,12 @@ class Forecaster:
         estimates: dict[Target, Estimate] = {}
         earlier: list[Floats] = []
         for target, given in opinions.items():
-            members = {name: given[name].value for name in self._members if name in given}
+            heard = {name: given[name] for name in self._members if name in given}
+            members = {name: opinion.value for name, opinion in heard.items()}
             if (best := self.accuracy[target].best_of(members)) is None:
                 best = _guess(job, target)
             stack = self._stacks[target]
-            distribution, ticket = stack.predict(features, members, best, earlier, self._ceiling(job, target))
+            distribution, ticket = stack.predict(features, heard, best, earlier, self._ceiling(job, target))
             estimates[target] = Estimate(distribution, ticket, given, members)
             earlier.append(distribution.logs)
         confidence: Confidence = "uncertain" if features.item(_FAMILY_COUNT) else "cold"

@@ -10,21 +10,23 @@ from __future__ import annotations
 import math
 from bisect import bisect
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from predictors.distribution import LEVELS, MEDIAN, Distribution
 from predictors.features import COLUMN, NAMES
 from predictors.kernel import kernel
+from predictors.members.base import Opinion
 from predictors.plain import Floats, Indices, Plain
-from predictors.settings import BASE_MEMBERS, NEURAL_MEMBERS
+from predictors.settings import BASE_MEMBERS
 from predictors.stack.blender import Blender
 from predictors.stack.calibration import CROWDS, Conformal
 from predictors.stack.examples import AT_LEAST, EXACT, MISSING, Examples, Row, to_steps
 from predictors.stack.groups import groups_of
 from predictors.stack.network import Network
 from predictors.stack.recipes import RECIPES
-from predictors.targets import Target
+from predictors.targets import WAIT_CLASS_EDGES, Target
 
 FIRST_STEP = 8
 """How many outcomes the network waits for."""
@@ -38,6 +40,7 @@ SPAN = 24.0
 _WAITING, _BURST = COLUMN["queue.user.waiting_jobs"], COLUMN["queue.user.burst"]
 _LAST_INPUTS = ("best_member", "trees", "centre", "floor")
 _BEST, _TREES, _CENTRE, _FLOOR = range(-len(_LAST_INPUTS), 0)
+_CLASS_ODDS = tuple(f"member.gat.over_{edge}" for edge in WAIT_CLASS_EDGES)
 _PULLED = 1 - np.abs(2 * LEVELS - 1) ** 4  # the far tails stay where they are
 _UNDECIDED, _SKIPPED = -1, -2
 
@@ -54,15 +57,23 @@ class Ticket:
 class Stack:
     def __init__(self, target: Target, members: tuple[str, ...]) -> None:
         self._target, self._recipe = target, RECIPES[target]
-        heard = (*BASE_MEMBERS, *(name for name in NEURAL_MEMBERS if name in members and name in self._recipe.neural))
-        self._silent = dict.fromkeys(heard, math.nan)
         features = [name for name in NAMES if name.startswith(self._recipe.features)]
         self._columns = np.array([COLUMN[name] for name in features])
-        self.inputs = (*features, *self._recipe.derived, *(f"member.{name}" for name in heard), *_LAST_INPUTS)
+        heard = [name for name in self._recipe.neural if name in members]
+        self._members = (*BASE_MEMBERS, *heard)
+        neural = [*(f"member.{name}" for name in heard), *(_CLASS_ODDS if "gat" in heard else ())]
+        self.inputs = (
+            *features,
+            *self._recipe.derived,
+            *(f"member.{name}" for name in BASE_MEMBERS),
+            *neural,
+            *_LAST_INPUTS,
+        )
         self.blender = Blender(target.name, self.inputs.index("trees"))
         self._lowest = target.log(0)
         self._examples = Examples(len(self.inputs))
-        self._network = Network(self.inputs, self._recipe.components, [target.log(x) for x in self._recipe.edges])
+        edges = [target.log(edge) for edge in self._recipe.edges]
+        self._network = Network(self.inputs, self._recipe.components, edges, optional=neural)
         self._conformal = [Conformal() for _ in range(len(CROWDS) + 1)]
         self._credit = self._step_by = 0.0
         self._happenings = self._next_step = 0
@@ -72,15 +83,18 @@ class Stack:
         return self._network.steps >= TRUSTED_AFTER
 
     def predict(
-        self, features: Floats, members: dict[str, float], best: float, earlier: list[Floats], ceiling: float
+        self, features: Floats, members: dict[str, Opinion], best: float, earlier: list[Floats], ceiling: float
     ) -> tuple[Distribution, Ticket]:
         """`best` is the best member's opinion, and `ceiling` a log value to stay under. It changes nothing."""
         target, recipe = self._target, self._recipe
-        opinions = np.array((*{**self._silent, **members}.values(), best), float)
+        values = [members[name].value if name in members else math.nan for name in self._members]
+        opinions = np.array((*values, best), float)
         derived, row = np.empty(len(recipe.derived)), np.empty(len(self.inputs), np.int16)
         if recipe.derive:
             recipe.derive(derived, features, *earlier)
         crowd = _encode(features, self._columns, derived, opinions, float(target.floor), recipe.trees, row)
+        if "gat" in self._members:
+            row[_BEST - len(_CLASS_ODDS) : _BEST] = _odds(members.get("gat"))
         if (blended := self.blender.predict(row)) is not None:
             _centre_on(row, blended)
         levels = self._conformal[bisect(CROWDS, crowd)].levels
@@ -176,6 +190,14 @@ class Stack:
         self._next_step, self._step_by = data["next_step"]
 
 
+def _odds(opinion: Opinion | None) -> list[int]:
+    """The log odds of waiting past each class edge, from an opinion whose memo holds the classes' chances."""
+    if opinion is None or opinion.memo is None:
+        return [MISSING] * len(_CLASS_ODDS)
+    below = accumulate(opinion.memo[: len(_CLASS_ODDS)].tolist())
+    return [to_steps(math.log((1.002 - chance) / (chance + 0.002))) for chance in below]
+
+
 @kernel
 def _encode(
     features: Floats, columns: Indices, derived: Floats, opinions: Floats, floor: float, trees: bool, row: Row
@@ -185,7 +207,8 @@ def _encode(
         row[k] = to_steps(float(features[columns[k]]))
     for k in range(len(derived)):
         row[len(columns) + k] = to_steps(derived[k])
-    for k in range(len(opinions)):
+    row[_BEST] = to_steps(math.log(opinions[-1] + floor))
+    for k in range(len(opinions) - 1):
         row[len(columns) + len(derived) + k] = to_steps(math.log(opinions[k] + floor))
     row[_TREES], row[_FLOOR] = MISSING, to_steps(math.log(floor))
     row[_CENTRE] = row[len(columns)] if len(derived) and not trees else row[_BEST]

@@ -50,7 +50,14 @@ def _use_one_thread() -> None:
 class Network:
     """Each layer is a matrix whose last row is the bias. All layers lie in one flat array."""
 
-    def __init__(self, inputs: Sequence[str], components: Sequence[Component], edges: Sequence[float]) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[str],
+        components: Sequence[Component],
+        edges: Sequence[float],
+        optional: Sequence[str] = (),
+    ) -> None:
+        """The `optional` inputs start with no weight, and leave the chance draws for the others as they would be."""
         self.steps = 0
         self._edges = np.array(edges, float)
         self._anchors = np.array([inputs.index(component.anchor) for component in components])
@@ -64,8 +71,10 @@ class Network:
         self._gradients = self._split(self._gradient)
         random = np.random.RandomState(SEED)
         # The last layer starts at zero, so an untrained network gives the bumps as the recipe has them.
-        for gain, layer in zip(GAINS, self._layers, strict=False):
-            layer[:-1] = random.normal(0, math.sqrt(gain / len(layer)), layer[:-1].shape)
+        usual = np.array([name not in optional for name in inputs])
+        self._draws = np.where(usual, usual.cumsum() - 1, (~usual).cumsum() - 1)
+        for gain, layer, rows in zip(GAINS, self._layers, (np.flatnonzero(usual), np.arange(HIDDEN[0])), strict=False):
+            layer[rows] = random.normal(0, math.sqrt(gain / (len(rows) + 1)), (len(rows), layer.shape[1]))
 
     def _split(self, flat: Floats) -> tuple[Floats, ...]:
         parts = np.split(flat, np.cumsum([a * b for a, b in self._sizes])[:-1])
@@ -96,7 +105,7 @@ class Network:
             return
         self.steps += 1
         _use_one_thread()
-        values = [_inputs(examples.rows, slots, self._moments, self.steps)]
+        values = [_inputs(examples.rows, slots, self._moments, self._draws, self.steps)]
         for layer in self._layers:
             values.append(values[-1] @ layer[:-1])
             _activate(values[-1], layer, layer is not self._layers[-1])
@@ -220,15 +229,15 @@ def _draw(
 
 
 @kernel
-def _inputs(rows: Row, slots: Indices, moments: Floats, step: int) -> Floats:
+def _inputs(rows: Row, slots: Indices, moments: Floats, draws: Indices, step: int) -> Floats:
     """A batch of scaled rows, with a few inputs dropped at random."""
-    width = rows.shape[1]
+    width, starts = rows.shape[1], len(_KEPT) - (draws[-1] + 1)
     batch = np.empty((len(slots), width), _f)
     for example in range(len(slots)):
-        out, kept = batch[example], _KEPT[int(_uniform(step, 2048 + example) * (len(_KEPT) - width)) :]
+        out, kept = batch[example], _KEPT[int(_uniform(step, 2048 + example) * starts) :]
         _scale(rows[slots[example]], moments, out)
         for k in range(width):
-            out[k] *= kept[k]
+            out[k] *= kept[draws[k]]
     return batch
 
 

@@ -1,5 +1,7 @@
 """What an engine says beyond a forecast, and how it follows the queue for a waiting job."""
 
+import random
+
 import orjson
 import pytest
 from msgspec.structs import astuple, replace
@@ -93,20 +95,33 @@ def test_a_waiting_job_is_told_what_stands_ahead_of_it(busy):
     assert [view.job for view in engine.open_jobs(2, 1, state="pending")] == waiting[1:3]
 
 
-def test_a_waiting_job_is_republished_when_the_queue_changes(busy):
-    steady, drained = Engine.restore(busy), Engine.restore(busy)
-    now = steady.status().now
-    wide = replace(simulated(1200)[900].request(), job_id="wide", submit_time=now, cpus=200, time_limit_seconds=86400)
-    others = [view.job for view in steady.open_jobs(1000)]
-    ends = [event("ended", now + 1, replace(one, state="cancelled", end_time=now + 1)) for one in others]
-    ticks = [event("tick", now + seconds) for seconds in range(301, 1500, 10)]
-    told = {}
-    for engine, between in ((steady, []), (drained, ends)):
-        run([event("submitted", now, wide), *between], engine)
-        twin = Engine.restore(through_json(engine.snapshot()))
-        records = run(ticks, engine)
-        assert run(ticks, twin) == records
-        told[engine] = [one for one in forecasts(records, "update") if one.job_id == "wide"]
-    assert len(told[steady]) <= 1  # of four reviews
-    left = steady.lookup("wide").current.wait_seconds.p50 - 1500
-    assert told[drained][0].remaining_wait_seconds.p50 < left / 1.5
+def one_at_a_time(count):
+    """Bursts of jobs on a cluster of one CPU."""
+    rng, jobs, free_at = random.Random(0), [], 0
+    while len(jobs) < count:
+        submit = free_at + 5000
+        for k in range(rng.randrange(1, 40)):
+            jobs.append(finished(len(jobs), submit + k, max(free_at - submit - k, 0), 3000))
+            free_at = jobs[-1].end_time
+    return jobs
+
+
+def test_a_waiting_job_is_republished_when_the_queue_changes():
+    engine = Engine("c", BASE)
+    run(events_of(one_at_a_time(600)), engine)
+    now = engine.status().now + 5000
+    burst = [job(f"b{k}", now + k) for k in range(30)]
+    started = event("started", now, replace(burst[0], state="running", start_time=now))
+    submits = [event("submitted", one.submit_time, one) for one in burst]
+    first = forecasts(run([submits[0], started, *submits[1:]], engine))[-1]
+    saved = through_json(engine.snapshot())
+    ticks = [event("tick", now + seconds) for seconds in range(100, 1500, 10)]
+
+    def updates(cancelled):
+        ends = [event("ended", now + 60, replace(one, state="cancelled", end_time=now + 60)) for one in cancelled]
+        records = run([*ends, *ticks], Engine.restore(saved))
+        return [one for one in forecasts(records, "update") if one.job_id == first.job_id]
+
+    assert updates([]) == []
+    [update] = updates(burst[1:-1])
+    assert update.wait_seconds.p50 < first.wait_seconds.p50 / 1.5
