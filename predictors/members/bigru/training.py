@@ -9,17 +9,18 @@ import torch
 
 from predictors.members.bigru.network import Network
 from predictors.neural import devices, loop, weights
-from predictors.plain import Arrays
+from predictors.plain import Arrays, Indices
 from predictors.settings import Encoder
 
+EXAMPLES = ("windows", "contexts", "outcomes")
 BATCH = 128
-RATE = 0.004
-WEIGHT_DECAY = 0.2
+RATE = 0.008
+WEIGHT_DECAY = 0.1
 PASSES = 4
 """How many windows a fit reads for each new one."""
 FEWEST_STEPS, FIRST_STEPS = 32, 80
 MOST_HELD_OUT = 200
-OUTSIDE_RATES = (RATE, RATE / 3, RATE * 2)
+OUTSIDE_RATES = (RATE, RATE / 2, RATE / 5)
 """An outside trainer spends its time on a fit at each of these. More steps would only learn the lesson by heart."""
 
 
@@ -53,8 +54,8 @@ def study(lesson: Arrays, device: str, *, outside: bool) -> Arrays | None:
     return best
 
 
-def _rows(lesson: Arrays, rows: np.ndarray) -> Arrays:
-    return {name: lesson[name][rows] for name in ("windows", "contexts", "outcomes")}
+def _rows(lesson: Arrays, rows: Indices) -> Arrays:
+    return {name: lesson[name][rows] for name in EXAMPLES}
 
 
 def _loss(network: Network, batch: loop.Batch) -> float:
