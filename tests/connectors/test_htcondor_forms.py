@@ -12,7 +12,7 @@ from connectors.formats.htcondor.parser import HtcondorParser
 from connectors.history import read_jobs
 from connectors.options import ReadOptions
 from connectors.times import find_zone
-from tests.connectors.support import DATA, MIB, UTC, by_attempt, condor, events_of, jobs_of, outline, unexpected
+from tests.connectors.support import DATA, MIB, T0, UTC, by_attempt, condor, events_of, jobs_of, outline, unexpected
 
 LOGS = DATA / "htcondor"
 SAMPLES = Path(__file__).parents[3] / "shared/samples/htcondor"
@@ -110,6 +110,13 @@ def test_a_bad_event_costs_only_itself(write, bad, reason):
     jobs = read_jobs([write(in_xml(0, 1, 0) + bad + in_xml(0, 3, 2))], UTC, rejected.append)
     assert [(job.job_id, job.state) for job in jobs] == [("1.0", "pending"), ("3.0", "pending")]
     assert [(each.line, reason in each.reason) for each in rejected] == [(7, True)]
+
+
+@pytest.mark.parametrize("stamp", ["2024/03/05 09:00:00", "05.03.2024 09:00:00.5", "5 Mar 2024 9:00 AM", "5/3/24 9:00"])
+def test_a_date_spelled_another_way(write, stamp):
+    path = write(condor(0, 1, stamp) + in_json(0, 2, 0, EventTime=stamp))
+    jobs = jobs_of(path, options=ReadOptions(timezone="UTC", date_order="dmy"))
+    assert [job.submit_time for job in jobs] == [T0, T0]
 
 
 def test_entities_are_never_expanded(write):

@@ -135,6 +135,12 @@ def test_a_wait_that_may_include_a_hold_or_a_run_is_not_a_wait(write, changes):
     ]
 
 
+def test_a_copied_shell_prompt_costs_only_its_line(write):
+    rejected = []
+    (job,) = read_jobs([write("[ann@ap ~]$ condor_history -long\n" + ad(end="\n"))], UTC, rejected.append)
+    assert (job.runtime_seconds, [each.line for each in rejected]) == (60, [1])
+
+
 def test_expressions_are_unknown_and_text_stays_text(write):
     values = {"RequestMemory": "2 * 1024", "RequestCpus": "4.0E+00", "Cmd": '"a" == "b"', "Args": r'"\"a\" \\ $(b)"'}
     (job,) = jobs_of(write(ad(**values)))

@@ -33,8 +33,9 @@ class Following(RuleBasedStateMachine):
     def begin(self, header, naming):
         self.folder = Path(tempfile.mkdtemp())
         self.path, self.header, self.naming = self.folder / "log", HEADERS[header], naming
-        self.written, self.rotations, self.rest = 0, 0, b""
+        self.written, self.generation, self.rest = 0, 0, b""
         self.rotated = []  # the newest first
+        self.wiped, self.generation_of = [], {}
         self.destroyed = self.undetectable = False
         self.tail, self.got, self.gaps = None, [], 0
         self.write(1, 0)
@@ -53,6 +54,7 @@ class Following(RuleBasedStateMachine):
 
     def record(self, padding):
         self.written += 1
+        self.generation_of[self.written] = self.generation
         return b"%d %s\n" % (self.written, b"x" * padding)
 
     def file(self, rotated, ending=""):
@@ -62,16 +64,19 @@ class Following(RuleBasedStateMachine):
         """Shift the rotated files as logrotate and HTCondor do, and name the next one."""
         self.finish_line()
         self.finish_compressing()
-        self.rotations += 1
+        self.generation += 1
         if self.naming == "old" and self.rotated:
             self.delete_oldest()
         if self.naming == "numbered":
             for each in reversed(self.rotated):
                 source, each.tag = self.file(each, each.endings[0]), str(int(each.tag) + 1)
                 source.rename(self.file(each, each.endings[0]))
-        tag = {"numbered": "1", "old": "old", "dated": f"20240305T{self.rotations:06}"}[self.naming]
+        tag = {"numbered": "1", "old": "old", "dated": f"20240305T{self.generation:06}"}[self.naming]
         self.rotated.insert(0, Rotated(tag, [""]))
         return self.file(self.rotated[0])
+
+    def last_read_in(self):
+        return self.generation_of[self.got[-1]] if self.got else 0
 
     def destroy(self):
         """A file that showed no record when it was last seen can vanish without a trace."""
@@ -116,7 +121,9 @@ class Following(RuleBasedStateMachine):
         self.finish_line()
         self.destroy()
         # A file that comes and goes while the tail is in an earlier one leaves no sign.
-        self.undetectable |= self.tail.position.inode != self.path.stat().st_ino or not self.tail.at_end
+        self.undetectable |= self.last_read_in() != self.generation
+        self.wiped.append(self.generation)
+        self.generation += 1
         self.path.unlink() if delete else os.truncate(self.path, 0)
 
     @precondition(lambda self: any(each.endings == [""] for each in self.rotated))
@@ -171,6 +178,7 @@ class Following(RuleBasedStateMachine):
         text, got, self.gaps = self.saved[-1]
         position, self.got = msgspec.json.decode(text, type=Position), list(got)
         self.undetectable |= self.destroyed and position.known <= len(self.header)
+        self.undetectable |= any(generation > self.last_read_in() for generation in self.wiped)
         self.tail.close()
         self.tail = Tail(self.path, position)
 

@@ -41,12 +41,17 @@ def from_json(data: Mapping[str, object]) -> Ad:
     return ad
 
 
-def amount(ad: Ad, name: str) -> float | None:
-    """A number that is not negative. Users often put one in quotes."""
+def number(ad: Ad, name: str) -> float | None:
+    """Users often put one in quotes."""
     value = ad.get(name)
     if isinstance(value, str):
         value = literal(value.strip())
-    return value if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= 10**11 else None
+    return value if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= 10**11 else None
+
+
+def amount(ad: Ad, name: str) -> float | None:
+    value = number(ad, name)
+    return None if value is None or value < 0 else value
 
 
 def whole(ad: Ad, name: str) -> int | None:

@@ -8,13 +8,14 @@ from datetime import UTC, datetime
 from connectors.formats.base import LONGEST_TEXT, excerpt
 from connectors.formats.htcondor.classad import ASSIGNMENT, Ad, literal, whole
 from connectors.formats.htcondor.events import Code, Note, Stamp
-from connectors.times import YEARS
+from connectors.times import YEARS, DateOrder, read_moment
 
 HEADING = re.compile(r"\s*(\d{3}) \((-?\d{1,10})\.(-?\d{1,10})\.-?\d{1,10}\) +(.*)", re.A)
 
 _STAMP = re.compile(
     r"(?:(\d{4})-(\d\d)-(\d\d)|(\d\d)/(\d\d))[ T](\d\d):(\d\d):(\d\d)(\.\d+)?(Z|[+-]\d\d:?\d\d)?(?: |$)", re.A
 )
+_TO_CLOCK = re.compile(r".{6,30}?\d:\d\d(?::\d\d)?\S*(?: [AP]M\b)?", re.A | re.I)
 _CODES = {int(code): code for code in Code}
 _DETAILS = {
     name: re.compile(pattern, re.A | re.M)
@@ -29,17 +30,18 @@ _CPU = r"Usr (\d{1,6}) (\d\d):(\d\d):(\d\d), Sys (\d{1,6}) (\d\d):(\d\d):(\d\d)"
 _CPU_VALUE, _CPU_LINE = re.compile(_CPU, re.A), re.compile(rf"^{_CPU} +- +Run Remote", re.A | re.M)
 _DAG_NODE = re.compile(r"^DAG Node: (.+)", re.M)
 _RESOURCE = re.compile(r"^(Cpus|GPUs|Memory)(?: \(\w+\))? *:(.*)", re.M | re.I)
+_COUNTS = ("returnvalue", "terminatedbysignal", "holdreasoncode", "jobstatus", "triggereventtypenumber")
 _SAME_NAME = (
     *("returnvalue", "terminatedbysignal", "holdreasoncode", "holdreason"),
     *("requestcpus", "requestgpus", "requestmemory"),
 )
 
 
-def from_lines(lines: list[str], line: int) -> Note | None:
+def from_lines(lines: list[str], line: int, order: DateOrder | None = None) -> Note | None:
     """A classic event, or `None` if it says nothing of a job's progress. A bad one is a `ValueError`."""
     if not (heading := HEADING.match(lines[0])):
         raise ValueError(f"not the heading of an event: {excerpt(lines[0])}")
-    note = _note(line, int(heading[1]), int(heading[2]), int(heading[3]), heading[4], heading[4])
+    note = _note(line, int(heading[1]), int(heading[2]), int(heading[3]), _in_iso(heading[4], order), heading[4])
     if note and note.code == Code.JOB_AD:
         pairs = ((found[1].lower(), literal(found[2])) for found in map(ASSIGNMENT.match, lines[1:]) if found)
         note.ad = {name: value for name, value in pairs if value is not None}
@@ -48,15 +50,16 @@ def from_lines(lines: list[str], line: int) -> Note | None:
     return _checked(note)
 
 
-def from_ad(ad: Ad, line: int) -> Note | None:
+def from_ad(ad: Ad, line: int, order: DateOrder | None = None) -> Note | None:
     """Like `from_lines`, for an event in JSON or XML."""
+    ad = ad | {name: count for name in _COUNTS if (count := whole(ad, name)) is not None}
     number, cluster, process = (whole(ad, name) for name in ("eventtypenumber", "cluster", "proc"))
     if number is None or "eventtime" not in ad:
         raise ValueError("the event lacks its EventTypeNumber or its EventTime")
     if cluster is None and number in _CODES and number != Code.HEADER:
         raise ValueError("the event does not say which job it is of: it has no Cluster")
-    ids = (-1 if value is None else value for value in (cluster, process))
-    note = _note(line, number, next(ids), next(ids), str(ad["eventtime"]), str(ad.get("info")))
+    cluster, process = (-1 if value is None else value for value in (cluster, process))
+    note = _note(line, number, cluster, process, _in_iso(str(ad["eventtime"]), order), str(ad.get("info")))
     if note and note.code == Code.JOB_AD:
         note.ad = ad
     elif note and note.code != Code.HEADER:
@@ -81,6 +84,16 @@ def _checked(note: Note | None) -> Note | None:
     if note and note.code == Code.TERMINATE and "returnvalue" not in note.ad and "terminatedbysignal" not in note.ad:
         raise ValueError("the event does not say how the job terminated")
     return note
+
+
+def _in_iso(text: str, order: DateOrder | None) -> str:
+    """A time that an export has spelled its own way, in HTCondor's."""
+    if _STAMP.match(text) or not (spelled := _TO_CLOCK.match(text)):
+        return text
+    try:
+        return read_moment(spelled[0], order).isoformat()
+    except ValueError as error:
+        raise ValueError(f"{excerpt(spelled[0])} {error}") from None
 
 
 def _stamp(text: str) -> tuple[Stamp, int, float]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -32,6 +33,7 @@ _TELLING = (
 _ATTRIBUTE = re.compile(rf'\s*(?:(?:{_TELLING})\s*=|"(?:{_TELLING})"\s*:)', re.I)
 _IN_XML = re.compile(rf'<a n="(?:{_TELLING})">', re.I)
 _IN_JSON = re.compile(r'"(?:EventTypeNumber|QDate|ProcId)"\s*:', re.I)
+_JSON_START = re.compile(r"\{|\[\s*(?:\{|\]|$)")
 _XML_START = re.compile(r"\s*<(?:c>|classads>|\?xml|!DOCTYPE)")
 
 _Form = Literal["classic", "json", "xml", "long"]
@@ -40,7 +42,7 @@ T = TypeVar("T")
 
 
 def recognises(text: str, options: ReadOptions) -> bool:
-    if text.lstrip().startswith(("{", "[")):
+    if _JSON_START.match(text.lstrip()):
         return bool(_IN_JSON.search(text))
     return bool(notes.HEADING.match(text) or _ATTRIBUTE.match(text) or _IN_XML.search(text))
 
@@ -57,7 +59,7 @@ class _State(Struct):
 
 class HtcondorParser:
     def __init__(self, options: ReadOptions, reject: Reject, saved: Any) -> None:
-        self._reject, self._requests = reject, Requests(options)
+        self._reject, self._requests, self._order = reject, Requests(options), options.date_order
         self._state = msgspec.convert(saved or {}, _State)
         self._json = JsonObjects(reject, self._state.json)
 
@@ -68,7 +70,7 @@ class HtcondorParser:
             state.form = form
         if form in ("classic", None):
             if lines := state.classic.feed(text, line, self._reject):
-                records += self._read(notes.from_lines, lines, state.classic.first_line)
+                records += self._read(partial(notes.from_lines, order=self._order), lines, state.classic.first_line)
         elif form == "long":
             records += self._read_ads(state.long.feed(text, line, self._reject))
         elif text.strip() == "...":
@@ -93,7 +95,7 @@ class HtcondorParser:
         state = self._state
         if notes.HEADING.match(text):
             return "classic"
-        if text.startswith(("{", "[")) or (state.form is None and text.lstrip().startswith(("{", "["))):
+        if _JSON_START.match(text.lstrip() if state.form is None else text):
             return "json"
         if _XML_START.match(text):
             return "xml"
@@ -116,7 +118,7 @@ class HtcondorParser:
 
     def _from_ad(self, ad: Ad, line: int) -> Note | Sighting | None:
         is_event = "eventtypenumber" in ad or "eventtime" in ad
-        return notes.from_ad(ad, line) if is_event else sighting_of(ad, line, self._requests)
+        return notes.from_ad(ad, line, self._order) if is_event else sighting_of(ad, line, self._requests)
 
     def _read(self, read: Callable[[T, int], Note | Sighting | None], source: T, line: int) -> _Records:
         try:

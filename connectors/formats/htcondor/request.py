@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from connectors.formats.htcondor.classad import Ad, amount, text
+from connectors.formats.htcondor.classad import Ad, amount, number, text
 from connectors.options import ReadOptions
 from predictors.records import Job, State, Value
 
@@ -43,7 +43,7 @@ class Requests:
             return job
         command, memory, gpus = text(ad, "cmd"), amount(ad, "requestmemory"), amount(ad, "requestgpus")
         limit = amount(ad, self._limit) or min(filter(None, (amount(ad, name) for name in _LIMITS)), default=None)
-        priority = ad.get("jobprio")
+        priority = number(ad, "jobprio")
         attributes: dict[str, Value] = {
             name: ad[key] for key, name in self._attributes.items() if ad.get(key, "") != ""
         }
@@ -56,7 +56,7 @@ class Requests:
             gpus=job.gpus if gpus is None else gpus,
             memory_requested_bytes=int(memory * MIB) if memory else job.memory_requested_bytes,
             time_limit_seconds=limit or job.time_limit_seconds,
-            priority=int(priority) if isinstance(priority, int) else job.priority,
+            priority=job.priority if priority is None else int(priority),
             attributes=job.attributes | attributes,
         )
 

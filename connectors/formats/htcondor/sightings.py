@@ -60,6 +60,8 @@ def sighting_of(ad: Ad, line: int, requests: Requests) -> Sighting | None:
     # Epoch history also has an ad for each file transfer, and the queue one for each cluster.
     if ad.get("epochadtype", "EPOCH") != "EPOCH" or ad.get("procid") == -1:
         return None
+    if "jobstatus" not in ad and whole(ad, "completiondate"):
+        ad = ad | {"jobstatus": COMPLETED}
     cluster, process, queued_at, status = (
         _required(ad, name) for name in ("ClusterId", "ProcId", "QDate", "JobStatus")
     )

@@ -1,0 +1,140 @@
+"""`erelong serve` on the global event log of a real HTCondor pool."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.processes import erelong, eventually
+
+SANDBOX = Path(__file__).parents[1] / "sandbox" / "sandbox.sh"
+SETTINGS = """
+NUM_CPUS = 16
+EVENT_LOG_MAX_SIZE = 12000
+EVENT_LOG_MAX_ROTATIONS = 50
+EVENT_LOG_FORMAT_OPTIONS = {form},UTC
+"""
+# No job can end before the test has seen its forecast and opened the gate.
+JOB = '#!/bin/sh\nuntil [ -e /srv/gate ]; do sleep 0.2; done\nsleep 1\nexit "$1"\n'
+WORKLOAD = {
+    "normal": "arguments = 0\nrequest_cpus = 2\n+MaxRuntime = 600\nqueue",
+    "failing": 'arguments = 3 a\\\\b\\c \\"d\\"\nqueue',
+    "held": "arguments = 0\nhold = true\nqueue",
+    "several": "arguments = 0\nqueue 3",
+    "evicted": "arguments = 0\nqueue",
+    "retried": "arguments = 1\nmax_retries = 1\nqueue",
+    "removed": "arguments = 0\nhold = true\nqueue",
+}
+OUTCOMES = {
+    "1.0": ["completed"],
+    "2.0": ["failed"],
+    "3.0": ["completed"],
+    "4.0": ["completed"],
+    "4.1": ["completed"],
+    "4.2": ["completed"],
+    "5.0": ["requeued", "completed"],
+    "6.0": ["requeued", "failed"],
+    "7.0": ["cancelled"],
+}
+
+
+class Pool:
+    """A root shell in the sandbox, whose /srv is `folder`. Every daemon ends with it."""
+
+    def __init__(self, folder, root):
+        self.folder = folder
+        command = [SANDBOX, folder, "--root", root, "bash"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.shell = subprocess.Popen(command, text=True, **pipes)
+
+    def run(self, command):
+        print(f'timeout 170 {command} < /dev/null; echo "status $?"', file=self.shell.stdin, flush=True)
+        output = ""
+        while (line := self.shell.stdout.readline()) and not re.fullmatch(r"status \d+\n", line):
+            output += line
+        assert line == "status 0\n", f"{command}: {output}{line}"
+        return output
+
+    def as_alice(self, command):
+        return self.run(f"runuser -u alice -- env -C /srv/home/alice {command}")
+
+
+@pytest.fixture(params=["ISO_DATE", "JSON", "XML"])
+def pool(request, tmp_path):
+    if not (root := os.environ.get("ERELONG_TEST_CONDOR_ROOT")):
+        pytest.skip("ERELONG_TEST_CONDOR_ROOT names no root with HTCondor; tests/sandbox/condor-root.sh builds one")
+    folder = tmp_path / "srv"
+    (folder / "condor/conf.d").mkdir(parents=True)
+    (folder / "condor/conf.d/test.conf").write_text(SETTINGS.format(form=request.param))
+    (folder / "job.sh").write_text(JOB)
+    (folder / "job.sh").chmod(0o755)
+    pool = Pool(folder, root)
+    with pool.shell:
+        try:
+            pool.run("condor-up.sh")
+            yield pool
+        finally:
+            pool.shell.kill()
+
+
+def test_each_job_is_forecast_before_it_ends_and_judged_afterwards(pool, start, tmp_path):
+    log, forecasts = pool.folder / "condor/events/EventLog", tmp_path / "forecasts.jsonl"
+    files = ["--state", tmp_path / "state", "--forecasts", forecasts]
+    serve = start("serve", log, "--cluster", "pool", "--listen", "127.0.0.1:0", "--members", "last2", *files).ready()
+
+    def view(job_id):
+        status, body = serve.get(f"/v1/clusters/pool/jobs/{job_id}")
+        return body if status == 200 else {"job": {}, "forecast": None}
+
+    def wait_for(job_id, state, attempt=1):
+        serve.until(lambda: {"state": state, "attempt": attempt}.items() <= view(job_id)["job"].items())
+
+    for name, lines in WORKLOAD.items():
+        common = f"executable = /srv/job.sh\nbatch_name = {name}\nrequest_memory = 64\nlog = user.log\n"
+        (pool.folder / f"{name}.sub").write_text(f"{common}{lines}\n")
+        pool.as_alice(f"condor_submit /srv/{name}.sub")
+    for job_id in OUTCOMES:
+        forecast = serve.until(lambda job_id=job_id: view(job_id)["forecast"])
+        assert forecast["runtime_seconds"]["p50"] > 0
+        assert not forecast["retrospective"]
+        assert view(job_id)["job"]["end_time"] is None
+    normal = view("1.0")["job"]
+    assert [normal[field] for field in ("user", "name", "cpus", "time_limit_seconds")] == ["alice", "normal", 2, 600]
+    assert (view("3.0")["job"]["state"], view("3.0")["forecast"]["wait_seconds"]) == ("held", None)
+
+    pool.as_alice("condor_release 3.0")
+    pool.as_alice("condor_rm 7.0")
+    wait_for("5.0", "running")
+    pool.as_alice("condor_vacate_job 5.0")
+    wait_for("5.0", "running", attempt=2)
+    (pool.folder / "gate").touch()
+    for job_id, states in OUTCOMES.items():
+        wait_for(job_id, states[-1], attempt=len(states))
+
+    rotated = sorted(log.parent.glob("EventLog.[0-9]*"))
+    assert len(rotated) >= 2
+    assert "missed" not in serve.log
+    live = {job_id: view(job_id)["job"] for job_id in OUTCOMES}
+    serve.stop()
+    firsts = [each for each in map(json.loads, forecasts.read_text().splitlines()) if each["kind"] == "submit"]
+    assert sorted(each["job_id"] for each in firsts) == [job_id for job_id, states in OUTCOMES.items() for _ in states]
+
+    # HTCondor's own account of the same jobs is the judge of what was seen live.
+    history = pool.folder / "condor/spool/history"
+    eventually(lambda: history.exists() and history.read_text().count("\n*** ") == len(OUTCOMES))
+    for job in jobs_in(history):
+        seen = live[job["job_id"]]
+        assert (seen["state"], seen["attempt"], seen["results"]) == (job["state"], job["attempt"], job["results"])
+        assert seen["attributes"] == job["attributes"]
+        assert seen["runtime_seconds"] == pytest.approx(job["runtime_seconds"], abs=2)
+    merged = jobs_in(log, *rotated, history, history.with_name("epoch_history"), pool.folder / "home/alice/user.log")
+    assert {job_id: [job["state"] for job in merged if job["job_id"] == job_id] for job_id in OUTCOMES} == OUTCOMES
+
+
+def jobs_in(*paths):
+    done = erelong("jobs", *paths, "--timezone", "UTC")
+    assert not done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
