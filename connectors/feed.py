@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import logging
 import math
 import time
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import astuple
@@ -25,12 +23,13 @@ from connectors.followed import FileState, FollowedFile, new_source
 from connectors.formats import FORMATS
 from connectors.formats.base import FormatError, Record, Tracker
 from connectors.history import Collector, History, in_reading_order
-from connectors.ledger import Ledger, News
+from connectors.ledger import News
 from connectors.lines import explained, read_lines
 from connectors.options import ReadOptions
+from connectors.packing import Tables, pack, unpack
 from connectors.reader import check_options
 from connectors.source import OpenPoller, Poller
-from connectors.sources import Deferred, Merger
+from connectors.sources import Merger
 from connectors.story import Story
 from predictors.records import JOB_KINDS, Event
 
@@ -43,6 +42,7 @@ FEW_JOBS = 2000
 JOBS_SAVED_A_SECOND = 4000
 """A snapshot costs in proportion to the jobs in it. With more than a few, a busy feed takes one only this often."""
 _IDLE_SECONDS = 1
+_BURST_SECONDS = 60
 _EVER = 1e11
 
 
@@ -56,14 +56,6 @@ class _Replay(Struct, kw_only=True):
     """Only jobs that ended before this time are told from the files. A poller tells of the rest."""
     source: str = ""
     sent: int = 0
-
-
-class _Tables(Struct, kw_only=True):
-    """The large part of the state. It is saved as one string, which a runner can compare and store cheaply."""
-
-    ledger: Ledger = msgspec.field(default_factory=Ledger)
-    trackers: dict[str, Any] = {}
-    waiting: dict[str, Deferred] = {}
 
 
 class _State(Struct, kw_only=True):
@@ -102,7 +94,7 @@ class Feed:
         self._capacities = dict(capacities or {})
         self._rejected = 0
         self._caught_up = self._announced = self._changed = False
-        self._active_at = self._saved_at = clock()
+        self._active_at = self._saved_at = self._settled_at = clock()
         self._files: dict[str, FollowedFile] = {}
         self._poller: Poller | None = None
         self._history: History | None = None
@@ -171,9 +163,8 @@ class Feed:
                 raise InputError(
                     f"the saved state is for cluster {state.cluster!r}. Give that --cluster, or another --state."
                 )
-            tables, state.tables = _unpack(state.tables), ""
+            tables, state.tables = unpack(state.tables), ""
             self._ledger, self._merger = tables.ledger, Merger(tables.ledger, tables.waiting)
-            self._ledger.compact()
             self._trackers: dict[str, Tracker] = {
                 name: FORMATS[name].tracker(options, tracker) for name, tracker in tables.trackers.items()
             }
@@ -181,7 +172,7 @@ class Feed:
                 if key in state.files:
                     self._open(key, path, state.files[key]).reader.strict = False
             self._poller = poller(self._ledger, self._reject, state.pollers) if poller else None
-        except (FormatError, KeyError, TypeError, ValueError, zlib.error) as error:
+        except (FormatError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"the saved position is damaged ({error}). Start with an empty --state.") from None
 
     def _may_save(self) -> bool:
@@ -197,7 +188,7 @@ class Feed:
         files = state.files | {key: file.save() for key, file in self._files.items()}
         pollers = state.pollers | ({poller.name: poller.snapshot()} if poller else {})
         trackers = {name: tracker.snapshot() for name, tracker in self._trackers.items()}
-        tables = _pack(_Tables(ledger=self._ledger, trackers=trackers, waiting=self._merger.waiting))
+        tables = pack(Tables(self._ledger, trackers, self._merger.waiting))
         return _plain(replace(state, files=files, pollers=pollers, tables=tables, history=None))
 
     def _load_history(self, paths: dict[str, Path]) -> None:
@@ -274,8 +265,10 @@ class Feed:
         self._caught_up = caught_up and (self._follow or not self._merger.waiting)
         if self._ledger.latest != latest:
             self._state.latest_read_at = now
-        if self._changed:
-            self._ledger.prune(settled=all(file.read_at is None for file in self._files.values()))
+        quiet = all(file.read_at is None for file in self._files.values())
+        if settled := quiet or (caught_up and abs(now - self._settled_at) >= _BURST_SECONDS):
+            self._settled_at = now
+        self._ledger.prune(settled=settled)
         return events
 
     def _read(self, file: FollowedFile, now: float) -> Iterator[Event]:
@@ -364,14 +357,6 @@ def _events(news: News, *, past: bool, script: str | None = None) -> Iterator[Ev
     for kind, moment, job in news:
         yield Event(cluster=job.cluster, time=moment, kind=kind, retrospective=past, job=job, script=script)
         script = None
-
-
-def _pack(tables: _Tables) -> str:
-    return base64.b64encode(zlib.compress(msgspec.json.encode(tables), 1)).decode()
-
-
-def _unpack(text: str) -> _Tables:
-    return msgspec.json.decode(zlib.decompress(base64.b64decode(text)), type=_Tables) if text else _Tables()
 
 
 def _plain(state: Struct) -> dict[str, Any]:

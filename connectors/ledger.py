@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
@@ -42,16 +43,18 @@ class _Told(Struct, frozen=True, array_like=True, gc=False):
     stage: int
     attempt: int
     held: bool
-    eligible_time: _Number
-    since: _Number
+    delay: _Number
+    """From its submit until it was eligible."""
+    day: int | None
+    """That of its start, or else of its submit, counted from 1970."""
     request: _Request
     teller: str
 
 
-@lru_cache(maxsize=2**10)
-def _shared(request: _Request) -> _Request:
-    """A long queue holds few distinct requests."""
-    return request
+@lru_cache(maxsize=2**12)
+def _shared(told: _Told) -> _Told:
+    """Most jobs in a long queue are like many others, and one object serves them all."""
+    return told
 
 
 class Ledger(Struct):
@@ -135,9 +138,9 @@ class Ledger(Struct):
                 asked.partition, asked.time_limit_seconds, asked.cpus, asked.memory_requested_bytes, script
             )
             since, held = job.start_time or job.submit_time, _is_held(story, horizon)
-            eligible = since if job.eligible_time == since else job.eligible_time  # one object in place of two
+            day = None if since is None else int(since // 86400)
             teller = told.teller if (told := self.open.get(key)) else teller
-            self.open[key] = _Told(story.stage, job.attempt, held, eligible, since, _shared(request), teller)
+            self.open[key] = _shared(_Told(story.stage, job.attempt, held, _delay(job), day, request, teller))
             return
         self.open.pop(key, None)
         self.ended[key] = (job.end_time, teller)
@@ -167,10 +170,20 @@ class Ledger(Struct):
             for key in [key for key, told in self.open.items() if _is_overdue(told, self.latest)]:
                 del self.open[key]
 
-    def compact(self) -> None:
-        """Share what a restored ledger holds many copies of."""
-        for key, told in self.open.items():
-            self.open[key] = replace(told, request=_shared(told.request), teller=sys.intern(told.teller))
+    def parts(self) -> Iterator[bytes]:
+        """The ledger as lines of JSON, each small enough that a long queue takes little memory to save."""
+        yield msgspec.json.encode(replace(self, open={}))
+        entries = iter(self.open.items())
+        while part := dict(islice(entries, 2000)):
+            yield msgspec.json.encode(part)
+
+    @classmethod
+    def from_parts(cls, parts: Iterator[bytes]) -> Ledger:
+        ledger = msgspec.json.decode(next(parts, b""), type=cls)
+        for part in parts:
+            entries = msgspec.json.decode(part, type=dict[str, _Told])
+            ledger.open.update((key, _shared(told)) for key, told in entries.items())
+        return ledger
 
     def is_progress(self, story: Story) -> bool:
         """Whether a sighting shows a job further on than has been told. A late one's holds are not to be trusted."""
@@ -224,7 +237,7 @@ class Ledger(Struct):
                 if not told.held:
                     # sacct doesn't say when: it was no earlier than the last thing that is known.
                     moments.append(("held", story.holds[-1][0] if story.holds else self.latest or job.submit_time))
-            elif told.held or (told.eligible_time is not None and (job.eligible_time or 0) > told.eligible_time):
+            elif told.held or (told.delay is not None and (_delay(job) or 0) > told.delay):
                 moments.append(("eligible", job.eligible_time or (self.latest if story.stage == WAITING else None)))
             moments.append(("started", job.start_time))
         return [*moments, ("ended", job.end_time)]
@@ -254,9 +267,13 @@ def _submitted_at(story: Story, time: int) -> Story:
     return replace(story, job=replace(job, submit_time=time, **moved), request=request)
 
 
+def _delay(job: Job) -> _Number:
+    return None if job.eligible_time is None else job.eligible_time - (job.submit_time or 0)
+
+
 def _is_overdue(told: _Told, now: float) -> bool:
     limit = told.request.time_limit_seconds if told.stage == RUNNING else None
-    return told.since is not None and now - told.since > (2 * limit + GRACE if limit else LONGEST_SILENCE)
+    return told.day is not None and now - (told.day + 1) * 86400 > (2 * limit + GRACE if limit else LONGEST_SILENCE)
 
 
 def _is_held(story: Story, horizon: float) -> bool:

@@ -39,9 +39,9 @@ MOST_PROBES = 4
 OVERLAP = 600
 """Each query reaches this far back, since records get to the database late."""
 EXPECTED_SECONDS = 120
-ENDS_SECONDS, SURVEY_SECONDS, DEEP_SECONDS = 10, 30, 3600
-SURVEY_SHARE = 0.02
-"""The most of the time that is spent on listing every eligible job."""
+CHANGES_SECONDS, SURVEY_SECONDS, DEEP_SECONDS = 10, 30, 3600
+LISTING_SHARE = 0.03
+"""The most of the time that is spent on each kind of listing."""
 
 WINDOW_JOBS = 5000
 SHORTEST_WINDOW, FIRST_WINDOW, LONGEST_WINDOW = 600, 3600, 4 * 86400
@@ -93,8 +93,10 @@ class Accounting(SlurmPoller):
         self._ranges: dict[str, list[str]] = {}
         """The state last told of the waiting rest of each array, which may be thousands of tasks."""
         self._sweep: list[int] = []
-        self._sweep_from = self._swept_at = self._ends_at = self._surveyed_at = now
-        self._deep_at = self._survey_due = -math.inf
+        self._sweep_from = self._swept_at = now
+        self._deep_at = -math.inf
+        self._listings: dict[tuple[str, ...], tuple[float, float]] = {}
+        """When each last began, and when it is next due."""
 
     def _round(self) -> Steps[None]:
         if self._cursor.until < self._live_since:
@@ -102,8 +104,8 @@ class Accounting(SlurmPoller):
         began = self._clock()
         yield from self._probe()
         yield from self._check_open()
-        if self._clock() >= self._survey_due:
-            yield from self._survey()
+        # This finds the head again after a gap in the ids, and jobs that came back.
+        yield from self._list(every=SURVEY_SECONDS, lag=EXPECTED_SECONDS)
         # To the minute, so that an idle cluster's position seldom changes.
         self._cursor.until = max(self._cursor.until, int(began) // 60 * 60)
 
@@ -133,17 +135,16 @@ class Accounting(SlurmPoller):
             del self._sweep[-CHUNK:]
         if len(chunk) == CHUNK:
             yield from self._tell(now - OVERLAP, _jobs(_numbers(islice(reversed(self._ledger.open), CHUNK))))
-            if now - self._ends_at >= ENDS_SECONDS:
-                since = max(self._ends_at, now - OVERLAP) - 2 * ENDS_SECONDS
-                yield from self._tell(since, f"--state={END_STATES}")
-                self._ends_at = now
+            yield from self._list(f"--state={END_STATES}", every=CHANGES_SECONDS, lag=2 * CHANGES_SECONDS)
+            yield from self._list("--state=R", every=CHANGES_SECONDS, lag=0)
 
-    def _survey(self) -> Steps[None]:
-        """List jobs by time. This finds the head again after a gap in the ids, and jobs that came back."""
+    def _list(self, *selection: str, every: float, lag: float) -> Steps[None]:
+        """If it is due, list jobs by time. The cost of that grows with the cluster, and so does the pause after it."""
         began = self._clock()
-        yield from self._tell(max(self._surveyed_at, self._live_since) - EXPECTED_SECONDS)
-        self._surveyed_at = began
-        self._survey_due = began + max(SURVEY_SECONDS, (self._clock() - began) / SURVEY_SHARE)
+        last, due = self._listings.get(selection, (began, -math.inf))
+        if began >= due:
+            yield from self._tell(max(last, self._live_since) - lag, *selection)
+            self._listings[selection] = began, began + max(every, (self._clock() - began) / LISTING_SHARE)
 
     def _tell(self, since: float, *selection: str) -> Steps[None]:
         """Hand over jobs as they are now."""

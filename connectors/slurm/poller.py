@@ -98,7 +98,8 @@ class SlurmPoller(ABC):
         stories: list[Any] = []
         for row in rows:
             stories += self._parser.feed("\x1f".join(row), next(self._lines))
-        return [*stories, *self._parser.flush(final=True)]
+        stories += self._parser.flush(final=True)
+        return stories
 
     def _sighting(self, story: Story) -> Sighting:
         job = story.job

@@ -27,6 +27,8 @@ def selected(job):
         return False
     if ids:
         return job["Submit"] <= until and bool(ids & {job["JobIDRaw"], job["JobID"].partition("_")[0]})
+    if given.get("state") == "R":
+        return job["Start"] is not None
     if "state" in given:
         return job["End"] is not None and job["End"] <= until
     return job["Eligible"] is not None and job["Eligible"] < until

@@ -10,6 +10,7 @@ from connectors import ledger
 from connectors.errors import InputError
 from connectors.feed import Feed
 from connectors.options import ReadOptions
+from connectors.packing import unpack
 from tests.connectors.support import DATA, HEADER, MIB, T0, UTC, condor, events_of, outline, row, unexpected
 
 
@@ -99,7 +100,7 @@ def test_old_jobs_are_forgotten_without_being_told_again(live, monkeypatch):
     rows = "".join(row(n, "COMPLETED", 0, 1, 100 - n) for n in range(40))
     live.append(rows)
     assert len(live.drain()) == 40
-    assert len(feed_module._unpack(live.saved["tables"]).ledger.ended) <= 10
+    assert len(unpack(live.saved["tables"]).ledger.ended) <= 10
     live.append(rows + row(99, "COMPLETED", 0, 1, 200))
     assert ids(live.drain()) == [99]
 

@@ -179,8 +179,9 @@ def test_a_long_queue_costs_no_more_calls_and_hides_no_new_job(site, monkeypatch
     site.calls()
     site.put(101, held=True)
     site.put(50, "CANCELLED", T0 - 100, None, site.now)
-    assert sorted(outline(site.run())) == [("ended", "50"), ("submitted", "101")]
-    assert [call.get("jobs", "").count(",") + 1 for call in site.calls()] == [AHEAD, 10, 10, 1]
+    site.put(70, "RUNNING", T0 - 100, site.now)
+    assert sorted(outline(site.run())) == [("ended", "50"), ("started", "70"), ("submitted", "101")]
+    assert [call.get("jobs", "").count(",") + 1 for call in site.calls()] == [AHEAD, 10, 10, 1, 1]
     site.put(45, submit=T0 - 100, held=True)  # which only the sweep can find
     assert outline(site.run(40)) == [("held", "45")]
 

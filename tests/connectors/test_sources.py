@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from connectors import feed as feed_module
+from connectors.packing import unpack
 from connectors.sources import HEAD_START, LONGEST_DELAY
 from tests.connectors.support import HEADER, MIB, T0, outline, row
 
@@ -93,9 +94,9 @@ def test_a_quick_requeue_is_not_taken_for_the_attempt_before(run, other):
 def test_a_job_whose_end_never_comes_is_given_up(run):
     run.append(HEADER + row(1, "PENDING"))
     run.start().drain()
-    run.append(row(2, "PENDING", 121 * 86400))
+    run.append(row(2, "PENDING", 122 * 86400))
     run.drain()
-    assert list(feed_module._unpack(run.saved["tables"]).ledger.open) == [f"2/{T0 + 121 * 86400}"]
+    assert list(unpack(run.saved["tables"]).ledger.open) == [f"2/{T0 + 122 * 86400}"]
 
 
 def test_a_row_that_can_gain_no_steps_is_not_kept_back(run):

@@ -155,6 +155,8 @@ def test_each_job_is_forecast_before_it_ends_and_judged_afterwards(cluster, star
         ids[label] = submit(*(argument.replace("afterok:1", f"afterok:{ids.get('normal')}") for argument in arguments))
     outcomes = {job_id.format(**ids): state for job_id, state in OUTCOMES.items()}
 
+    waiting = [ids["held"], ids["dependent"], ids["future"], f"{ids['array']}_2"]
+
     def forecast_attempts(name):
         found = forecasts_in(tmp_path / f"{name}.jsonl")
         return [one["job_id"] for one in found if one["revision"] == 0 and not one["retrospective"]]
@@ -162,7 +164,6 @@ def test_each_job_is_forecast_before_it_ends_and_judged_afterwards(cluster, star
     for name, service in services.items():
         service.until(lambda name=name: set(forecast_attempts(name)) >= outcomes.keys())
         service.until(lambda service=service: job_in(service, ids["requeued"]).get("state") == "running")
-        waiting = [ids["held"], ids["dependent"], ids["future"], f"{ids['array']}_2"]
         service.until(lambda service=service: all(job_in(service, one)["state"] == "held" for one in waiting))
 
     slurm("scontrol", "requeue", ids["requeued"])
