@@ -156,6 +156,11 @@ def test_missing_times_follow_from_the_others(write):
     assert (waiting.start_time, waiting.end_time) == (None, None)
 
 
+def test_rows_with_no_id_stay_apart_across_files(write):
+    paths = [write(f"user,start,end\nann,{T0 + n},{T0 + 9}\n", f"{n}.csv") for n in range(2)]
+    assert [job.runtime_seconds for job in jobs_of(*paths)] == [9, 8]
+
+
 def test_a_column_is_a_feature_only_if_it_is_declared(write):
     def at_submit(**options):
         job = events_of(write(TABLE), options=told(**options))[0].job

@@ -85,6 +85,9 @@ class Row:
         if column := self.layout.fields.get("exit_code"):
             job.results.update(self._extras({column.name: "exit_code"}))
         job = self._with_course(job)
+        if job.submit_time is None and "job_id" not in self.layout.fields:
+            # With no submit time either, nothing would tell this row from the same row of another file.
+            job = replace(job, job_id=f"{number}-{int(job.start_time or job.end_time or 0)}")
         if job.runtime_seconds is not None:
             used = self._amount("memory_used_bytes") or None
             job = replace(job, cpu_seconds=self._amount("cpu_seconds"), memory_used_bytes=used)
