@@ -108,7 +108,7 @@ class GwfParser:
         if not sure:
             self._reject(line, f"expected {len(self._names)} fields, found {len(cells)}")
             return ()
-        row = {name: text for name, cell in zip(self._names, sure, strict=False) if (text := _known(cell))}
+        row = {name: known for name, cell in zip(self._names, sure, strict=False) if (known := _known(cell))}
         for name in _NAMES[:_NUMBERS]:
             self._spelling.observe(row.get(name), "count")
         try:

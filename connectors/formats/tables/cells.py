@@ -26,7 +26,7 @@ from predictors.records import Value
 _UNKNOWN = frozenset(
     {"", "-", "--", "n/a", "#n/a", "na", "nan", "nat", "<na>", "null", "none", "(null)", "\\n", "unknown"}
 )
-_UNBOUNDED = frozenset({"unlimited", "infinite", "inf", "infinity", "partition_limit"})
+_NO_AMOUNT = _UNKNOWN | {"unlimited", "infinite", "inf", "infinity", "partition_limit"}
 _NUMERAL = re.compile(r"[+-]?[.,]?\d[\d.,'\u2019\s]*(e[+-]?\d+)?", re.I)
 _GROUPED_OR_NOT = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _COMPACT = re.compile(r"(19|20)\d{12}")
@@ -54,7 +54,7 @@ class Spelling(Struct):
         if self.order is None and kind == "time" and (order := date_order_of(cell)):
             self.order = order
             return True
-        if self.mark is None and (mark := decimal_mark_of(cell)):
+        if self.mark is None and ("." in cell or "," in cell) and (mark := decimal_mark_of(cell)):
             self.mark = mark
             return True
         return False
@@ -68,7 +68,7 @@ class Spelling(Struct):
 
     def amount(self, cell: Any, kind: units.Kind, unit: str | None) -> int | float | None:
         """A count, a duration or a size. Exports write -1 for unknown."""
-        if (text := text_of(cell, _UNKNOWN | _UNBOUNDED)) is None:
+        if (text := text_of(cell, _NO_AMOUNT)) is None:
             return None
         number = self.number if isinstance(cell, str) else float
         if kind == "count":

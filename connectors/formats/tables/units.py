@@ -76,6 +76,8 @@ def size(text: str, unit: str | None, number: ReadNumber) -> int:
 
 def whole(value: float) -> int | float:
     """Without the noise of scaling, and an integer if it is one."""
+    if isinstance(value, int):
+        return value
     value = round(value, 6)
     return int(value) if value == int(value) else value
 
