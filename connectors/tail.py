@@ -93,15 +93,17 @@ class Tail:
         A line with no newline is left for later, unless this is the `final` reading of its file. No
         call both begins a file and reads from it, so a position can name a file before its lines go out.
         """
-        self.at_end = False
+        was_at_end, self.at_end = self.at_end, False
         lines: Lines = []
         with explained(self.path):
             try:
                 self._watch_previous()
-                return lines, self._step(lines, most, final)
+                new_file = self._step(lines, most, final, was_at_end)
             except UnsettledError:
-                self._listed_at = _NEVER
-                return lines, False
+                self._listed_at, new_file = _NEVER, False
+        if self.at_end:
+            self._backlog.clear()  # or a later file might take one of its inodes
+        return lines, new_file
 
     def close(self) -> None:
         self._forget_previous()
@@ -109,7 +111,7 @@ class Tail:
             self._current.close()
             self._current = None
 
-    def _step(self, lines: Lines, most: int, final: bool) -> bool:
+    def _step(self, lines: Lines, most: int, final: bool, was_at_end: bool) -> bool:
         """Add to `lines`, and say whether a new file follows them."""
         current = self._current
         changed = self._relist()
@@ -121,7 +123,7 @@ class Tail:
         fault = self._read_lines(current, lines, most, final)
         if len(lines) == most or (lines and current.entry.packing):
             return False
-        if self._is_live(current) or not (changed or lines or fault or self._has_grown()):
+        if self._is_live(current) or (was_at_end and not (changed or self._has_grown())):
             self.at_end = True
             return False
         return self._move_on(current, lines, most, fault)
@@ -234,7 +236,6 @@ class Tail:
 
         self._read_lines(current, lines, most, final=True)
         if len(lines) == most:
-            self._listed_at = _NEVER
             return False
         if index is None:
             if not current.status().st_nlink:

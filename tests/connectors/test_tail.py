@@ -89,6 +89,14 @@ def test_files_rotated_before_the_start_are_left_alone(log):
     assert (read(tail), tail.gaps) == ([2, 3], 0)
 
 
+def test_rotated_files_are_read_though_the_log_is_empty(log, resume):
+    log.rotate(".2.gz", gzip.compress)
+    log.write(2)
+    log.rotate(".1.gz", gzip.compress)
+    log.path.touch()
+    assert read(resume()) == [2]
+
+
 def test_copytruncate(log, resume):
     log.write(2)
     shutil.copy(log.path, log.named(".1"))

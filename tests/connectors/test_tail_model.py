@@ -164,6 +164,7 @@ class Following(RuleBasedStateMachine):
         for _ in range(200):
             self.read(100)
             if self.tail.at_end:
+                assert self.destroyed or len(self.got) == self.written - bool(self.rest)
                 return
         raise AssertionError("the tail never reached the end")
 

@@ -36,7 +36,8 @@ class XmlAds(Struct):
         indent = len(text) - len(body)
         if self.depth and body.startswith("<c>") and indent <= self.indent and not self.parts[-1].endswith('">'):
             self._drop(_CUT_SHORT, reject)
-        found, start = [], 0
+        found: list[tuple[int, Ad]] = []
+        start = 0
         for tag in _TAG.finditer(body):
             if self.depth:
                 self.depth += -1 if tag[1] else 1
