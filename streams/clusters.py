@@ -15,8 +15,6 @@ from predictors.engine import Engine
 from predictors.records import Event, Forecast, Outcome, RecordError, Status
 from predictors.training import Lesson
 from streams.config import Config
-from streams.intake import MAX_EVENT_BYTES as MAX_EVENT_BYTES
-from streams.intake import MAX_SECONDS_AHEAD as MAX_SECONDS_AHEAD
 from streams.intake import lines_of, may_hold_script, read_event
 from streams.vitals import Vitals
 

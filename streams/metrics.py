@@ -118,9 +118,3 @@ async def scrape(engines: EngineThread, runner: Reading) -> bytes:
     registry.register(_Scrape(statuses, vitals, {"log": runner.unreadable, "event": rejected}))
     ProcessCollector(namespace="erelong", registry=registry)
     return generate_latest(registry)
-
-
-def render(statuses: list[Status], rejected: Mapping[str, int]) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Scrape(statuses, {}, rejected))
-    return generate_latest(registry)

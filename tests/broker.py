@@ -106,6 +106,27 @@ def local_broker(port):
             process.wait()
 
 
+@contextmanager
+def restartable_broker(port):
+    """Like `local_broker`, but it yields a function that kills the broker and starts it again on the same data."""
+    with local_broker(port) as first:
+        processes, folder = [first], Path(first.args[-1]).parent
+
+        def end():
+            processes[-1].kill()
+            processes[-1].wait()
+
+        def restart():
+            end()
+            with (folder / "log").open("a") as output:
+                processes.append(subprocess.Popen(first.args, cwd=folder, stdout=output, stderr=output))
+
+        try:
+            yield restart
+        finally:
+            end()
+
+
 def _docker_answers():
     if not shutil.which("docker"):
         return False

@@ -11,6 +11,11 @@ from erelong.simulation import sacct
 from erelong.simulation.workload import simulate
 from predictors.engine import Engine
 from predictors.records import Forecast, encode
+from predictors.settings import BASE_MEMBERS, Settings
+from streams import checkpoints
+from streams.access import Access
+from streams.clusters import Shard
+from streams.config import Config
 
 DATA = Path(__file__).parent.parent / "data"
 CAPTURES = [
@@ -18,6 +23,17 @@ CAPTURES = [
     pytest.param(DATA / "htcondor" / "EventLog", id="htcondor"),
 ]
 READING = ["--cluster", "sim", "--timezone", "UTC", "--year", "2026"]
+SETTINGS = Settings(members=BASE_MEMBERS)
+MEMBERS = ["--members", ",".join(BASE_MEMBERS)]
+
+
+def config_in(folder, **more):
+    return Config(state=folder, access=Access(listen=("127.0.0.1", 0)), settings=SETTINGS, **more)
+
+
+def empty_at(position):
+    """The bytes of a checkpoint with no engines."""
+    return checkpoints.encode(checkpoints.Checkpoint(position, Shard()))
 
 
 def write_history(path, jobs):
@@ -31,7 +47,7 @@ def events_in(path, cluster="sim"):
 
 def replay(events):
     """The forecasts and the outcomes of an undisturbed engine, as JSON data."""
-    engine = Engine(events[0].cluster)
+    engine = Engine(events[0].cluster, SETTINGS)
     forecasts, outcomes = [], []
     for event in events:
         for record in engine.apply(event):

@@ -2,18 +2,19 @@ import json
 
 import pytest
 
-from predictors.records import Forecast
-from streams.access import Access
-from streams.clusters import MAX_CLUSTERS, MAX_EVENT_BYTES, Clusters, Rejection
-from streams.config import Config
-from tests.streams.inputs import submitted
+from connectors.topics import Topics
+from predictors.records import Forecast, encode
+from streams.clusters import MAX_CLUSTERS, MAX_REJECTIONS, Clusters, Rejection
+from streams.intake import MAX_EVENT_BYTES, releases_in
+from streams.outbox import address
+from tests.streams.inputs import config_in, submitted
 
 NOW = 1_700_000_000
 
 
 @pytest.fixture
 def clusters(tmp_path):
-    return Clusters(Config(state=tmp_path, access=Access(listen=("127.0.0.1", 0))))
+    return Clusters(config_in(tmp_path))
 
 
 def test_a_bad_line_costs_only_itself(clusters):
@@ -39,6 +40,8 @@ def test_one_event_may_span_lines(clusters):
         (b'{"schema": 2, "cluster": "sim", "time": 1, "kind": "tick"}', "schema"),
         (b'{"cluster": "sim", "time": 1, "kind": "ended"}', "needs a `job`"),
         (submitted("1", time=NOW + 86_401), "more than a day after"),
+        (submitted("1").replace(b'"submit_time": 17', b'"submit_time": 27'), "job's submit_time"),
+        pytest.param(b"[" * 100_000 + b"]" * 100_000, "not JSON", id="nested"),
         pytest.param(submitted("1" * MAX_EVENT_BYTES), "the limit is", id="oversized"),
     ],
 )
@@ -56,10 +59,51 @@ def test_the_number_of_clusters_is_limited(clusters):
     assert len(clusters.served()) == MAX_CLUSTERS
 
 
-def test_a_cluster_whose_partition_has_moved_is_not_answered_for(clusters):
+def test_a_message_of_garbage_gives_a_bounded_number_of_rejections(clusters):
+    *rejections, forecast = clusters.apply(b"x\n" * (MAX_REJECTIONS + 5) + submitted("1"), NOW, "here")
+    assert (len(rejections), clusters.rejected, forecast.job_id) == (MAX_REJECTIONS, MAX_REJECTIONS + 5, "1")
+
+
+def test_a_cluster_lives_only_on_its_own_partition(clusters):
+    clusters.home_of = {"a": 0, "b": 1}.get
     clusters.apply(submitted("1", cluster="a"), NOW, "here", partition=0)
     clusters.apply(submitted("1", cluster="b"), NOW, "here", partition=1)
-    clusters.assign({1})
+    [rejection] = clusters.apply(submitted("2", cluster="a"), NOW, "here", partition=1)
+    assert "belong on partition 0" in rejection.reason
+    clusters.drop(0)
     assert list(clusters.served()) == ["b"]
-    clusters.assign({0, 1})
-    assert list(clusters.served()) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        b'{"script": "TOKEN=hunter2", "kind": "nonsense"}',
+        b'{"script": "TOKEN=hunter2',
+        b'{"script": "#!/bin/sh\nTOKEN=hunter2\n{"token": "hunter2"}\n"}',
+        b'{"\\u0073cript": "TOKEN=hunter2"}',
+        b'{"job": {"Script": ["hunter2"]}}',
+        '{"script": "hunter2"}'.encode("utf-16"),
+    ],
+)
+def test_a_rejection_never_quotes_a_script(clusters, caplog, message):
+    rejections = clusters.apply(message, NOW, "here")
+    assert {one.text for one in rejections} == {""}
+    assert "hunter2" not in caplog.text + "".join(one.reason for one in rejections)
+
+
+def test_a_null_script_is_no_reason_to_hold_back_the_text(clusters):
+    [rejection] = clusters.apply(b'{"script":null}', NOW, "here")
+    assert rejection.text == '{"script":null}'
+
+
+def test_the_weights_that_a_message_needs_are_found():
+    release = {"model": "trees.runtime_seconds", "cut": 1, "sha256": "ab" * 32}
+    event = json.dumps({"cluster": "sim", "time": NOW, "kind": "release", "release": release}).encode()
+    assert releases_in(b"\n".join([submitted("1"), b"sha256", event])) == {("sim", "ab" * 32)}
+
+
+def test_a_record_that_no_broker_would_take_becomes_a_rejection(clusters):
+    huge = Rejection(origin="there", reason="x" * 2**20, text="")
+    [(topic, key, value)] = address([huge], Topics(), lambda reason: clusters.reject("here", reason))
+    assert (topic, key) == ("erelong.rejected", b"here")
+    assert len(value) < len(encode(huge)) // 1000

@@ -1,21 +1,26 @@
+import asyncio
 import shutil
 import signal
 import socket
 import sqlite3
 import subprocess
+import threading
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from erelong.simulation import sacct
 from erelong.simulation.workload import simulate
+from predictors.records import Event, decode
+from streams.embedded import Service
 from tests.processes import Running, erelong
-from tests.streams.inputs import CAPTURES, READING, append, by_id, events_in, read_lines, replay, write_history
+from tests.streams.inputs import CAPTURES, MEMBERS, READING, append, config_in, events_in, read_lines, replay, submitted
 
 
 def arguments(folder, *more):
     files = ["--state", folder / "state", "--forecasts", folder / "out.jsonl"]
-    return ["serve", *files, "--listen", "127.0.0.1:0", *READING, *more]
+    return ["serve", *files, "--listen", "127.0.0.1:0", *READING, *MEMBERS, *more]
 
 
 def first_forecasts(folder):
@@ -85,6 +90,8 @@ def test_metrics_show_accuracy_beside_the_members(served):
         assert served.metric("erelong_log_error", target="runtime_seconds", model=model) > 0
     assert 0.5 < served.metric("erelong_coverage_ratio", target="runtime_seconds", level="p90") <= 1
     assert served.metric("erelong_drifts_total", target="runtime_seconds") is not None
+    assert served.metric("erelong_refits_total", cluster="sim", model="trees.runtime_seconds") is not None
+    assert served.metric("erelong_lag_messages") is not None
     assert all(line.startswith(("#", "erelong_")) for line in served.get("/metrics")[1].splitlines())
 
 
@@ -112,34 +119,57 @@ def test_new_rows_are_followed_and_a_clean_restart_repeats_nothing(start, tmp_pa
     append(log, "".join(sacct.changes([job])[0].text for job in jobs[50:55]))
     service.until(lambda: len(first_forecasts(tmp_path)) == 5)
     service.stop()
-    with closing(sqlite3.connect(tmp_path / "state" / "journal.sqlite")) as journal:
-        assert journal.execute("SELECT count(*) FROM messages").fetchone() == (0,)
+    [first] = (tmp_path / "state").glob("checkpoint-*")
 
     service = start(*arguments(tmp_path, log, "--skip-history")).ready()
     append(log, "".join(sacct.changes([job])[0].text for job in jobs[55:]))
     service.until(lambda: len(first_forecasts(tmp_path)) >= 10)
     service.stop()
     assert [forecast["job_id"] for forecast in first_forecasts(tmp_path)] == [job.job_id for job in jobs[50:]]
+    with closing(sqlite3.connect(tmp_path / "state" / "journal.sqlite")) as journal:
+        [oldest] = journal.execute("SELECT min(id) FROM messages").fetchone()
+    assert first.name == f"checkpoint-{oldest - 1:012}.json.zst", "the journal reaches back to the fallback"
 
     assert start(*arguments(tmp_path)).ready().status("sim")["events"]["submitted"] == 60
 
 
-def test_kill_9_loses_nothing_and_changes_nothing(start, tmp_path):
-    log = write_history(tmp_path / "sacct.log", 4000)
-    expected, outcomes = replay(events_in(log))
-    out = tmp_path / "out.jsonl"
+def test_a_service_starts_from_a_backtest_and_skips_the_history_that_it_learned(start, tmp_path):
+    jobs = simulate(120).jobs
+    rows = sacct.changes(jobs)
+    log, saved = tmp_path / "sacct.log", tmp_path / "saved"
+    log.write_text(sacct.HEADER + "".join(row.text for row in rows[:200]))
+    erelong("backtest", log, *READING, *MEMBERS, "--save", saved, "--forecasts", tmp_path / "before.jsonl")
+    append(log, "".join(row.text for row in rows[200:]))
+    expected, _ = replay(events_in(log))
 
-    # The first run leaves checkpoints, and the second only more journal.
-    for interval, size in [(0, 600), (3600, 2000)]:
-        service = start(*arguments(tmp_path, log, "--checkpoint-every", interval))
-        service.until(lambda size=size: out.exists() and out.read_bytes().count(b"\n") >= size)
-        service.kill()
-    append(out, '{"schema":1,"id":"sim/to')
+    service = start(*arguments(tmp_path, log, "--start-from", saved)).ready()
+    assert service.status("sim")["outcomes"] == 120
+    assert service.status("sim")["events"]["submitted"] <= 121, "only its last second is seen again"
+    service.stop()
+    assert (read_lines(tmp_path / "before.jsonl") + read_lines(tmp_path / "out.jsonl"))[: len(expected)] == expected
 
-    service = start(*arguments(tmp_path, log)).ready()
-    status = service.status("sim")
-    assert (status["events"]["submitted"], status["outcomes"]) == (4000, len(outcomes))
-    assert by_id(read_lines(out)) == by_id(expected)
+    saved.write_bytes(saved.read_bytes()[:-1])
+    assert f"{saved} is damaged" in erelong(*arguments(tmp_path, "--start-from", saved), expect=1).stderr
+
+
+def test_ingested_events_are_journalled_without_their_scripts(tmp_path):
+    async def run():
+        outputs, stop = [], threading.Event()
+        service = Service(config_in(tmp_path), None, on_output=outputs.extend)
+        serving = asyncio.create_task(service.run(stop))
+        while not (await service.ready() or serving.done()):
+            await asyncio.sleep(0.05)
+        await service.ingest([replace(decode(submitted("1"), Event), script="TOKEN=hunter2")])
+        while not (outputs or serving.done()):
+            await asyncio.sleep(0.05)
+        stop.set()
+        await serving
+        return outputs
+
+    assert [forecast.job_id for forecast in asyncio.run(run())] == ["1"]
+    journal = (tmp_path / "journal.sqlite").read_bytes()
+    assert b'"submitted"' in journal
+    assert b"hunter2" not in journal
 
 
 def test_a_state_folder_is_for_one_process(start, tmp_path):

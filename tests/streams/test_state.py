@@ -1,68 +1,129 @@
-"""The files in a state folder."""
+"""Checkpoints, and the files in a state folder."""
 
 import asyncio
-import gzip
 import json
+import os
+import random
 from contextlib import closing
 
 import pytest
 
-from streams.access import Access
-from streams.checkpoints import Checkpoints
-from streams.clusters import Clusters, EngineThread
-from streams.config import Config
+from predictors.records import encode
+from streams import checkpoints, state_folder
+from streams.checkpoints import DamagedError
+from streams.chunks import CHUNK_BYTES, Joiner, split
+from streams.clusters import Clusters, EngineThread, Rejection
 from streams.errors import ServiceError
 from streams.forecast_file import ForecastFile
+from streams.forking import CaptureError, capture
 from streams.journal import Journal
-from tests.streams.inputs import submitted
+from streams.state_folder import CheckpointFiles, keep_rejections
+from streams.vitals import LONGEST_REPLAY_SECONDS, Pace
+from tests.streams import old_checkpoint
+from tests.streams.inputs import config_in, empty_at, read_lines, submitted
 
 
-def restore(config, owner="serve"):
+def captured_between(tmp_path, before, after):
     async def run():
-        with EngineThread(config) as engines:
-            return await Checkpoints(config, engines, owner).restore(), await engines.call(Clusters.statuses)
+        with EngineThread(config_in(tmp_path)) as engines:
+            await engines.call(Clusters.apply, before, None, "here")
+            pending = await capture(engines, 7)
+            await engines.call(Clusters.apply, after, None, "here")
+            return await pending
 
     return asyncio.run(run())
 
 
-@pytest.fixture
-def saved(tmp_path):
-    config = Config(state=tmp_path, access=Access(listen=("127.0.0.1", 0)))
+@pytest.mark.parametrize("forks", [True, False])
+def test_a_checkpoint_holds_the_engines_as_they_were_at_its_position(tmp_path, monkeypatch, forks):
+    def refuse():
+        raise OSError(12, "Cannot allocate memory")
 
-    async def run():
-        with EngineThread(config) as engines:
-            await engines.call(Clusters.apply, submitted("1"), None, "here")
-            await Checkpoints(config, engines, "serve").save({"journal": 7})
-
-    asyncio.run(run())
-    return config
-
-
-def test_a_checkpoint_holds_the_engines_with_their_position(saved):
-    position, [status] = restore(saved)
-    assert (position, status.cluster, status.forecasts) == ({"journal": 7}, "sim", 1)
+    if not forks:
+        monkeypatch.setattr(os, "fork", refuse)
+    first = json.dumps(json.loads(submitted("1")) | {"script": "TOKEN=hunter2"}).encode()
+    data = captured_between(tmp_path, first, submitted("2"))
+    position, shard = checkpoints.decode(data, "it")
+    assert (position, shard.engines["sim"].status().forecasts) == (7, 1)
+    assert "hunter2" not in json.dumps(checkpoints.unseal(data))
 
 
-def test_another_commands_checkpoint_is_refused(saved):
-    with pytest.raises(ServiceError, match="belongs to `erelong serve`"):
-        restore(saved, "worker")
+def test_a_child_that_dies_gives_no_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr("streams.forking.encode", lambda _: os.kill(os.getpid(), 9))
+    with pytest.raises(CaptureError, match="status -9"):
+        captured_between(tmp_path, submitted("1"), submitted("2"))
+
+
+@pytest.mark.parametrize("path", sorted(old_checkpoint.FOLDER.glob("*.zst")), ids=lambda path: path.name)
+def test_a_checkpoint_of_an_earlier_release_loads_and_carries_on(path):
+    engine = checkpoints.decode(path.read_bytes(), path.name).shard.engines["sim"]
+    before = engine.status()
+    assert before.outcomes > 300
+    assert any(model.refits for model in before.models.values())
+    for event in old_checkpoint.events()[old_checkpoint.SAVED_EVENTS :]:
+        engine.apply(event)
+    after = engine.status()
+    assert (after.outcomes, sum(after.open_jobs.values())) == (old_checkpoint.JOBS, 0)
+    assert not any(after.member_failures.values())
+
+
+def test_this_version_has_left_a_checkpoint_for_later_ones():
+    assert old_checkpoint.PATH.exists(), "run python -m tests.streams.old_checkpoint"
+
+
+def test_an_older_version_is_migrated_and_a_newer_one_refused(monkeypatch):
+    monkeypatch.setitem(checkpoints.MIGRATIONS, 0, lambda old: old | {"position": old["at"], "history_until": {}})
+    assert checkpoints.decode(checkpoints.seal({"version": 0, "at": 3, "engines": {}}), "it").position == 3
+    with pytest.raises(ServiceError, match="it cannot be loaded: it has version 99"):
+        checkpoints.decode(checkpoints.seal({"version": 99}), "it")
 
 
 @pytest.mark.parametrize(
     "damage",
-    [
-        lambda data: data[: len(data) // 2],
-        lambda data: data[:40] + bytes([data[40] ^ 0xFF]) + data[41:],
-        lambda data: b"",
-        lambda data: gzip.compress(json.dumps(json.loads(gzip.decompress(data)) | {"version": 99}).encode()),
-    ],
-    ids=["truncated", "corrupt", "empty", "newer"],
+    [lambda data: data[:-1], lambda data: data[:50] + bytes([data[50] ^ 1]) + data[51:], lambda data: b""],
+    ids=["truncated", "corrupt", "empty"],
 )
-def test_a_damaged_checkpoint_is_named(saved, damage):
-    path = saved.state / "checkpoint.json.gz"
-    path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(ServiceError, match=r"checkpoint\.json\.gz cannot be loaded"):
-        restore(saved)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, damage):
+    files = CheckpointFiles(tmp_path)
+    assert [files.save(position, empty_at(position)) for position in (3, 5, 9)] == [0, 3, 5]
+    older, latest = sorted(tmp_path.iterdir())
+    latest.write_bytes(damage(latest.read_bytes()))
+    with pytest.raises(DamagedError):
+        checkpoints.decode(latest.read_bytes(), "it")
+
+    files = CheckpointFiles(tmp_path)
+    position, shard = files.load()
+    assert (position, shard.vitals.damaged) == (5, 1)
+    assert files.save(11, empty_at(11)) == 5, "the damaged one is no fallback"
+    assert sorted(tmp_path.iterdir()) == [older, tmp_path / "checkpoint-000000000011.json.zst"]
+
+
+def test_chunks_are_joined_in_any_order_and_verified():
+    data = random.Random(0).randbytes(2 * CHUNK_BYTES + 1)
+    first, second, third = split(data)
+    joiner = Joiner()
+    assert [joiner.add(chunk) for chunk in (third, None, b"garbage" * 9, third, first)] == [None] * 5
+    assert joiner.add(second).data == data
+    assert [joiner.add(chunk) for chunk in (first, second[:-1], third)] == [None] * 3
+
+
+def test_a_checkpoint_comes_early_where_a_replay_would_be_long():
+    pace = Pace(3600)
+    pace.worked(LONGEST_REPLAY_SECONDS)
+    assert (pace.due(caught_up=False), pace.due(caught_up=True)) == (False, True)
+    assert not Pace(0).due(caught_up=True), "there is nothing to save"
+
+
+def test_the_file_of_rejected_events_is_bounded_and_survives_a_torn_line(tmp_path, monkeypatch):
+    rejections = [Rejection(origin=str(number), reason="bad", text="") for number in range(9)]
+    monkeypatch.setattr(state_folder, "MAX_REJECTED_BYTES", 3 * len(encode(rejections[0])))
+    (tmp_path / "rejected.jsonl").write_text('{"sch')
+    keep_rejections(tmp_path, rejections[:1])
+    assert (tmp_path / "rejected.jsonl").read_bytes() == b'{"sch\n' + encode(rejections[0]) + b"\n"
+    for rejection in rejections[1:]:
+        keep_rejections(tmp_path, [rejection])
+    kept = [one["origin"] for path in sorted(tmp_path.iterdir()) for one in read_lines(path)]
+    assert kept == list("345678")
 
 
 def test_the_journal_keeps_its_count_and_position_when_pruned(tmp_path):
@@ -82,7 +143,7 @@ def test_a_journal_that_does_not_match_the_checkpoint_is_refused(tmp_path, appli
     with closing(Journal(tmp_path / "journal")) as journal:
         journal.append(b"one", 1.0, {})
         journal.prune(1)
-        with pytest.raises(ServiceError, match="does not continue from the checkpoint"):
+        with pytest.raises(ServiceError, match="does not continue from any checkpoint"):
             journal.after(applied)
 
 

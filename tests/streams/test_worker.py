@@ -1,96 +1,55 @@
-"""`connect` and `worker` on a real broker."""
+"""`connect` and `worker` on a real broker. tests/chaos has the crashes."""
 
 import json
 import time
 from contextlib import closing
 
 import pytest
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaAdminClient
+from kafka.admin import ConfigResource
 
-from connectors.brokers import Brokers
-from connectors.topics import Topics, ensure_topics
-from erelong.simulation import sacct
-from erelong.simulation.workload import simulate
-from predictors.records import encode
+from connectors.brokers import BrokerError
+from connectors.topics import PARTITIONS, ensure_topics
+from predictors.engine import Engine
+from streams.chunks import CHUNK_BYTES, split
+from streams.seeds import save_seed
 from tests.broker import free_port
 from tests.processes import erelong, eventually
 from tests.streams.inputs import (
-    CAPTURES,
+    MEMBERS,
     READING,
-    append,
+    SETTINGS,
     by_id,
+    empty_at,
     events_in,
     read_lines,
     replay,
     submitted,
     write_history,
 )
-
-
-class Pipeline:
-    """One test's topics, and the commands that work on them."""
-
-    def __init__(self, brokers, prefix, folder, start):
-        self.brokers, self.topics, self.folder, self._start = brokers, Topics(prefix), folder, start
-        self.options = ["--brokers", brokers, "--topic-prefix", prefix]
-
-    def worker(self, *more, state="worker"):
-        return self._start("worker", *self.options, "--state", self.folder / state, "--listen", "127.0.0.1:0", *more)
-
-    def connect_arguments(self, log):
-        return ["connect", log, *self.options, "--state", self.folder / "connect", *READING]
-
-    def connect_once(self, log):
-        erelong(*self.connect_arguments(log), "--once")
-
-    def produce(self, messages, key=b"sim", partition=None):
-        ensure_topics(Brokers(self.brokers), self.topics)
-        with closing(KafkaProducer(bootstrap_servers=self.brokers)) as producer:
-            for sent in [producer.send(self.topics.events, key=key, value=m, partition=partition) for m in messages]:
-                sent.get(60)
-
-    def produce_events(self, events):
-        self.produce([b"\n".join(map(encode, events[at : at + 50])) for at in range(0, len(events), 50)])
-
-    def partitions(self, topic):
-        with closing(KafkaConsumer(bootstrap_servers=self.brokers)) as consumer:
-            return sorted(consumer.partitions_for_topic(topic))
-
-    def messages(self, topic):
-        """All that the topic holds now."""
-        partitions = [TopicPartition(topic, number) for number in self.partitions(topic)]
-        with closing(KafkaConsumer(bootstrap_servers=self.brokers, auto_offset_reset="earliest")) as consumer:
-            consumer.assign(partitions)
-            total, messages = sum(consumer.end_offsets(partitions).values()), []
-
-            def read_all():
-                for batch in consumer.poll(timeout_ms=100, max_records=10_000).values():
-                    messages.extend(batch)
-                return len(messages) >= total
-
-            eventually(read_all)
-        return messages
-
-    def records(self, topic):
-        return [json.loads(message.value) for message in self.messages(topic)]
+from tests.streams.pipeline import Pipeline, home
 
 
 @pytest.fixture
 def kafka(brokers, prefix, tmp_path, start):
-    return Pipeline(brokers, prefix, tmp_path, start)
+    return Pipeline(brokers, prefix, tmp_path, start).create()
+
+
+def shelved_keys(kafka):
+    return [message.key.decode() for message in kafka.messages(kafka.topics.checkpoints)]
 
 
 def test_the_kafka_path_gives_the_forecasts_of_the_backtest(kafka, tmp_path):
-    log = write_history(tmp_path / "sacct.log", 2000)
+    log = write_history(tmp_path / "sacct.log", 600)
     worker = kafka.worker()
     kafka.connect_once(log)
-    erelong("backtest", log, *READING, "--forecasts", tmp_path / "backtest.jsonl")
+    erelong("backtest", log, *READING, *MEMBERS, "--forecasts", tmp_path / "backtest.jsonl")
     expected = read_lines(tmp_path / "backtest.jsonl")
     worker.ready()
 
-    messages = kafka.messages(kafka.topics.forecasts)
+    messages = list(kafka.messages(kafka.topics.forecasts))
     forecasts = [json.loads(message.value) for message in messages]
-    assert len(forecasts) == len(expected) >= 2000
+    assert len(forecasts) == len(expected) >= 600
     assert by_id(forecasts) == by_id(expected)
     assert [message.key.decode() for message in messages] == [f"sim/{one['job_id']}" for one in forecasts]
     assert by_id(kafka.records(kafka.topics.outcomes)) == by_id(replay(events_in(log))[1])
@@ -101,101 +60,110 @@ def test_the_kafka_path_gives_the_forecasts_of_the_backtest(kafka, tmp_path):
     assert "Consumer" not in worker.log, "Faust's own log is not for users"
 
 
-@pytest.mark.parametrize("log", CAPTURES)
-def test_a_real_log_gives_the_forecasts_of_a_replay(kafka, log):
-    worker = kafka.worker()
-    kafka.connect_once(log)
-    expected, _ = replay(events_in(log))
-    worker.ready()
-    assert len(expected) > 10
-    assert by_id(kafka.records(kafka.topics.forecasts)) == by_id(expected)
-
-
-def test_restarts_of_the_worker_lose_nothing_and_learn_nothing_twice(kafka, tmp_path):
-    events = events_in(write_history(tmp_path / "sacct.log", 1000))
-    expected, outcomes = replay(events)
-
-    kafka.produce_events(events[:1000])
-    kafka.worker().ready().stop()
-
-    kafka.produce_events(events[1000:2000])
-    worker = kafka.worker().ready()
-    so_far = kafka.records(kafka.topics.forecasts)
-    assert len(so_far) == len(by_id(so_far)), "a clean stop repeats nothing"
-    worker.kill()
-
-    kafka.produce_events(events[2000:])
-    status = kafka.worker().ready().status("sim")
-    assert (sum(status["events"].values()), status["duplicates"]) == (len(events), 0)
-    assert by_id(kafka.records(kafka.topics.forecasts)) == by_id(expected)
-    assert by_id(kafka.records(kafka.topics.outcomes)) == by_id(outcomes)
-
-
-def test_a_worker_with_no_state_starts_from_the_beginning_whatever_the_group_committed(kafka):
-    kafka.produce([submitted(str(number)) for number in range(5)])
-    worker = kafka.worker().ready()
-    partitions = [TopicPartition(kafka.topics.events, number) for number in kafka.partitions(kafka.topics.events)]
-    with closing(KafkaConsumer(bootstrap_servers=kafka.brokers, group_id=f"{kafka.topics.events}.workers")) as group:
-        worker.until(lambda: any(group.committed(partition) for partition in partitions))
-    worker.stop()
-    assert kafka.worker(state="another").ready().status("sim")["events"]["submitted"] == 5
-
-
-def test_clusters_move_between_workers(kafka):
-    ensure_topics(Brokers(kafka.brokers), kafka.topics)
-    names = [f"c{number}" for number in kafka.partitions(kafka.topics.events)]
+def test_clusters_are_handed_over_and_nothing_repeats(kafka):
+    names = list({home(f"c{number}"): f"c{number}" for number in range(100)}.values())
+    assert len(names) == PARTITIONS
 
     def submit(job_id):
-        for partition, name in enumerate(names):
-            kafka.produce([submitted(job_id, cluster=name)], key=name.encode(), partition=partition)
+        for name in names:
+            kafka.produce([submitted(job_id, cluster=name)], name)
 
-    def counts(worker):
-        return {name: one["events"]["submitted"] for name, one in worker.ready().get("/")[1]["clusters"].items()}
+    def held(worker):
+        worker.ready()
+        counts = {name: worker.metric("erelong_events_total", cluster=name, kind="submitted") for name in names}
+        return {name: count for name, count in counts.items() if count}
 
     submit("1")
     first = kafka.worker().ready()
     second = kafka.worker(state="second").ready()
     submit("2")
-    assert sorted([*counts(first).items(), *counts(second).items()]) == [(name, 2) for name in sorted(names)]
+    assert len(held(first)) == len(held(second)) == PARTITIONS / 2
+    assert held(first) | held(second) == dict.fromkeys(names, 2)
+    for name in names:
+        assert first.get(f"/v1/clusters/{name}/jobs/1")[1]["job"]["cluster"] == name
     second.stop()
-    first.until(lambda: counts(first) == dict.fromkeys(names, 2))
+    first.until(lambda: held(first) == dict.fromkeys(names, 2))
+    assert len(kafka.records(kafka.topics.forecasts)) == 2 * PARTITIONS
 
 
-def test_a_growing_log_is_followed_across_restarts_of_connect(kafka, start, tmp_path):
-    jobs = simulate(40).jobs
-    log = tmp_path / "sacct.log"
-    log.write_text(sacct.history(jobs[:10]))
-    worker = kafka.worker()
+def test_a_worker_starts_from_a_backtest_and_saves_that_at_once(kafka, tmp_path):
+    events = events_in(write_history(tmp_path / "sacct.log", 100))
+    engine = Engine("sim", SETTINGS)
+    learned = {record.id for event in events[:150] for record in engine.apply(event)}
+    save_seed(tmp_path / "saved", engine)
+    worker = kafka.worker("--start-from", tmp_path / "saved").ready()
+    assert kafka.shelf(home("sim")).load().shard.engines["sim"].status() == engine.status()
 
-    def until_submitted(count):
-        worker.until(lambda: worker.metric("erelong_events_total", kind="submitted") == count)
-
-    for count, end in [(10, "kill"), (20, "stop"), (30, "stop")]:
-        connect = start(*kafka.connect_arguments(log))
-        until_submitted(count)
-        append(log, "".join(sacct.changes([job])[0].text for job in jobs[count : count + 10]))
-        until_submitted(count + 10)
-        getattr(connect, end)()
-
+    kafka.produce_events(events)
     worker.ready()
-    first = [one["job_id"] for one in kafka.records(kafka.topics.forecasts) if one["kind"] == "submit"]
-    assert sorted(first) == sorted(job.job_id for job in jobs)
+    expected = {name: one for name, one in by_id(replay(events)[0]).items() if name not in learned}
+    assert by_id(kafka.records(kafka.topics.forecasts)).items() >= expected.items()
+    assert worker.status("sim")["outcomes"] == 100
+    assert len(kafka.records(kafka.topics.forecasts)) < len(replay(events)[0]) - 40
 
 
 def test_garbage_goes_to_the_rejected_topic_and_the_stream_goes_on(kafka):
     future = submitted("future", time=int(time.time()) + 10 * 86_400)
-    kafka.produce([b"\x00\xff garbage", None, b'{"kind": "tick"}', future, b"{\n" + submitted("good")])
+    release = {"model": "trees.runtime_seconds", "cut": 1, "sha256": "ab" * 32}
+    forged = json.dumps({"cluster": "sim", "time": 1, "kind": "release", "release": release}).encode()
+    kafka.produce([submitted("astray")], partition=(home("sim") + 1) % PARTITIONS)
+    kafka.produce([b"\x00\xff garbage", None, b'{"kind": "tick"}', future, b"{\n" + submitted("good"), forged])
     worker = kafka.worker().ready()
 
     rejected = sorted(kafka.records(kafka.topics.rejected), key=lambda one: one["origin"])
-    hints = ["not JSON", "not JSON", "missing required field", "more than a day after", "not JSON"]
-    assert [hint in one["reason"] for one, hint in zip(rejected, hints, strict=True)] == [True] * 5
+    hints = ["belong on", "not JSON", "not JSON", "missing required", "more than a day", "not JSON", "is missing"]
+    assert [hint in one["reason"] for one, hint in zip(rejected, hints, strict=True)] == [True] * 7
     assert [one["job_id"] for one in kafka.records(kafka.topics.forecasts)] == ["good"]
-    assert worker.metric("erelong_rejected_records_total", stage="event") == 5
-    worker.stop()
+    assert worker.metric("erelong_rejected_records_total", stage="event") == 7
 
-    other = ["--topic-prefix", "other", "--state", kafka.folder / "worker", "--listen", "127.0.0.1:0"]
-    assert "holds state for the topic" in erelong("worker", "--brokers", kafka.brokers, *other, expect=1).stderr
+
+def test_a_torn_or_corrupt_checkpoint_falls_back_and_old_ones_are_deleted(kafka):
+    shelf = kafka.shelf(0, generation=1)
+    for offset in (10, 20, 30):
+        shelf.save(offset, empty_at(offset))
+    assert shelved_keys(kafka) == ["1/20", "1/30"]
+
+    log = kafka.log(kafka.topics.checkpoints)
+    log.append(0, b"1/40", split(empty_at(40)[:-1]))
+    log.append(0, b"1/50", [next(split(bytes(CHUNK_BYTES + 1)))])
+    shelf = kafka.shelf(0, generation=2)
+    offset, shard = shelf.load()
+    assert (offset, shard.vitals.damaged) == (30, 2)
+    shelf.save(60, empty_at(60))
+    assert shelved_keys(kafka)[0] == "1/30"
+
+
+def test_a_deposed_worker_neither_outranks_nor_deletes_a_later_owners_checkpoint(kafka):
+    deposed = kafka.shelf(0, generation=1)
+    kafka.shelf(0, generation=2).save(10, empty_at(10))
+    for offset in (20, 30, 40):
+        deposed.save(offset, empty_at(offset))
+    assert kafka.shelf(0).load().position == 10
+
+
+def test_a_group_that_counts_its_generations_anew_still_makes_progress(kafka):
+    kafka.shelf(0, generation=50).save(10, empty_at(10))
+    kafka.shelf(0, generation=1).save(20, empty_at(20))
+    assert kafka.shelf(0).load().position == 20
+
+
+def test_a_checkpoint_ahead_of_its_topic_is_refused(kafka):
+    kafka.shelf(0).save(10, empty_at(10))
+    assert "the topic was made anew" in erelong(*kafka.worker_arguments(), expect=1).stderr
+
+
+def test_topics_keep_what_recovery_needs_and_a_changed_partition_count_is_refused(kafka):
+    topics = kafka.topics
+    with closing(KafkaAdminClient(**kafka.brokers.client_options())) as admin:
+        names = [topics.events, topics.releases, topics.checkpoints]
+        configs = admin.describe_configs([ConfigResource("TOPIC", name) for name in names], config_filter="all")
+        events, releases, saved = (int(configs["topic"][name]["retention.ms"]["value"]) for name in names)
+        assert saved == -1 < events < releases
+        assert configs["topic"][topics.events]["message.timestamp.type"]["value"] == "LogAppendTime"
+        admin.create_partitions({topics.events: PARTITIONS + 1})
+        eventually(lambda: len(admin.describe_topics([topics.events])[0]["partitions"]) > PARTITIONS)
+    with pytest.raises(BrokerError, match="A changed count"):
+        ensure_topics(kafka.brokers, topics)
 
 
 def test_a_broker_that_is_down_is_named(start, tmp_path):

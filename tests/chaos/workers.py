@@ -1,0 +1,114 @@
+"""Connectors, two workers and a trainer, through crashes, rebalances and a restart of the broker."""
+
+import json
+import shutil
+from contextlib import closing
+from functools import partial
+from itertools import cycle, islice
+
+from streams.exchange import Exchange
+from tests.chaos.judge import Replay, check_output
+from tests.chaos.stage import GrowingLog, Stage, bad_messages
+from tests.streams.pipeline import home
+
+CLUSTERS = ("north", "east", "south", "west")
+"""The first two share a partition."""
+
+
+def run(plan, kafka, restart_broker=None):
+    with Stage(plan) as stage:
+        stage.say(f"Kafka: {plan.jobs:,} jobs, {len(CLUSTERS)} clusters, two workers and a trainer")
+        each = plan.jobs // len(CLUSTERS)
+        logs = [GrowingLog(plan.folder, name, each, plan.seed + number) for number, name in enumerate(CLUSTERS)]
+        _disturb(stage, kafka.create(), logs, restart_broker)
+        _judge(stage, kafka, logs)
+
+
+def _disturb(stage, kafka, logs, restart_broker):
+    plan = stage.plan
+
+    def start_worker(name):
+        stage.start(name, "worker", *kafka.options, "--state", plan.folder / name, *plan.options)
+
+    def crash(name):
+        stage.kill(name)
+        stage.start(name)
+
+    def wipe():
+        stage.kill("worker-1")
+        stage.say("wipe its state folder")
+        shutil.rmtree(plan.folder / "worker-1", ignore_errors=True)
+        stage.start("worker-1")
+
+    def join_or_leave():
+        if "worker-3" in stage.running:
+            stage.running["worker-3"].get("/healthz")  # by now it handles signals
+            stage.say("worker-3 leaves")
+            stage.stop("worker-3")
+        else:
+            stage.say("worker-3 joins")
+            start_worker("worker-3")
+            joining = stage.running["worker-3"]
+            joining.until(lambda: "Serving the partitions" in joining.log)
+
+    def send_garbage():
+        stage.say("send bad messages")
+        for cluster in CLUSTERS:
+            kafka.produce(bad_messages(cluster), cluster)
+
+    def bounce_broker():
+        stage.say("kill -9 the broker, and start it again")
+        restart_broker(kafka)
+        for name, running in list(stage.running.items()):
+            # A command that is only starting gives up if it finds no broker, and leaves the rest to its supervisor.
+            if running.process.poll() is not None:
+                assert "Kafka" in running.log, running.log
+                assert "Serving the partitions" not in running.log, running.log
+                stage.start(name)
+
+    for log in logs:
+        log.grow_to(0.02)  # which is history to its connector
+        name = f"connect-{log.cluster}"
+        stage.start(name, "connect", *log.reading, *kafka.options, "--state", plan.folder / name)
+    start_worker("worker-1")
+    start_worker("worker-2")
+    stage.start("trainer", "trainer", *kafka.options, "--device", "cpu")
+
+    connectors = cycle(f"connect-{cluster}" for cluster in CLUSTERS)
+    turns = islice(cycle(["worker-2", None, "trainer", "worker-1", None, "worker-2", "worker-1"]), plan.kills - 1)
+    faults = [partial(crash, name or next(connectors)) for name in turns]
+    faults += [wipe, join_or_leave, join_or_leave, send_garbage, *([bounce_broker] if restart_broker else [])]
+    stage.play(logs, "worker", faults)
+
+    for name in [name for name in stage.running if name.startswith("connect")]:
+        stage.stop(name)
+    stage.running.pop("trainer").kill()
+    for name in ("worker-1", "worker-2"):
+        stage.running[name].ready()
+    stage.stop("worker-1")
+    last = stage.running["worker-2"]
+    last.until(lambda: last.metric("erelong_events_total", kind="ended") == sum(len(log.job_ids) for log in logs))
+    last.ready()
+    stage.stop("worker-2")
+
+
+def _judge(stage, kafka, logs):
+    topics = kafka.topics
+    with closing(Exchange(kafka.brokers, topics)) as exchange:
+        replay = Replay(stage.plan.settings, exchange.weights)
+        for message in kafka.messages(topics.events):
+            replay.apply(message.value, message.arrived_at)
+    replay.check_inputs(logs)
+    stage.say(f"after {stage.kills} kills: every job's events were learned once")
+    stage.say(check_output("forecast", (one.value for one in kafka.messages(topics.forecasts)), replay.forecasts))
+    stage.say(check_output("outcome", (one.value for one in kafka.messages(topics.outcomes)), replay.outcomes))
+
+    rejected = {one.value for one in kafka.messages(topics.rejected)}
+    reasons = sorted(json.loads(value)["reason"] for value in rejected)
+    assert len(rejected) == replay.rejected == len(CLUSTERS) * len(bad_messages("any")), reasons
+    stage.say(f"{len(rejected)} bad messages rejected")
+
+    shards = [kafka.shelf(partition).load().shard for partition in set(map(home, CLUSTERS))]
+    replay.check_state({name: engine for shard in shards for name, engine in shard.engines.items()})
+    released = sum(model.released for one in replay.engines.values() for model in one.status().models.values())
+    stage.say(f"the final state equals an undisturbed replay, with {released} releases of the trainer's")
