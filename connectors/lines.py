@@ -88,7 +88,8 @@ def _cut(line: bytes, stream: IO[bytes]) -> bytes:
 
 
 def _pieces(start: bytes, stream: IO[bytes]) -> Iterator[bytes]:
-    parts, more = [], start
+    parts: list[bytes] = []
+    more = start
     while more:
         if match := _TO_LAST_KEY.match(more):
             yield Piece(b"".join((*parts, match[0])))

@@ -72,15 +72,15 @@ def is_same_attempt(one: Story, other: Story) -> bool:
     """Whether sightings from two sources are of one attempt, though their keys may differ.
 
     They need an id in common, and the same moment of submission or of starting. Where one source missed the
-    submission, the same end will do. Within one source, only equal keys are one attempt.
+    submission, the rest need only fit. Within one source, only equal keys are one attempt.
     """
     a, b = one.job, other.job
     if a.job_id not in (b.job_id, other.raw_id) and b.job_id != one.raw_id:
         return False
+    if a.submit_time is None or b.submit_time is None:
+        return _continues(a, b) if a.submit_time is None else _continues(b, a)
     if _close(a.start_time, b.start_time):
         return True
-    if a.submit_time is None or b.submit_time is None:
-        return _close(a.end_time, b.end_time)
     if _follows(one, other) or _follows(other, one):
         return False
     return _close(a.submit_time, b.submit_time)
@@ -102,6 +102,16 @@ def nearby_keys(story: Story) -> list[str]:
 
 def _close(one: float | None, other: float | None) -> bool:
     return one is not None and other is not None and abs(one - other) <= SLACK_SECONDS
+
+
+def _continues(late: Job, job: Job) -> bool:
+    """Whether what a log that began late has seen of an attempt can be the rest of this one."""
+    first = late.start_time or late.end_time or 0
+    if first < (job.submit_time or 0):
+        return False
+    if _close(late.start_time, job.start_time) or _close(late.end_time, job.end_time):
+        return True
+    return job.end_time is None and (job.start_time is None or (late.start_time is None and first >= job.start_time))
 
 
 def _follows(later: Story, earlier: Story) -> bool:

@@ -141,7 +141,11 @@ class JsonObjects:
                 break
             position = match.end()
             bracket = text[position - 1]
-            if bracket == "[" and state.depth == 1 and self._follows_key(text[start : position - 1]):
+            if (
+                bracket == "["
+                and state.depth == 1
+                and self._follows_key(text[max(start, position - 300) : position - 1])
+            ):
                 state.parts, state.depth, state.wanted, state.indent = [], 0, False, None
                 state.array_line, state.in_document = line, True
                 return position

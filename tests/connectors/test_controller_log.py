@@ -3,6 +3,8 @@ from datetime import UTC as UTC_ZONE
 from datetime import datetime
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from connectors.errors import InputError
 from connectors.formats import FORMATS
@@ -126,3 +128,31 @@ def test_following_with_a_restart_at_every_line_ends_as_history_does():
     (array,) = (job for job in latest.values() if "became" in job.results)
     assert (array.job_id, array.results["became"]) == ("12", "12_5")
     assert latest == {job.key: job for job in [*jobs_of(path), array]}
+
+
+OTHERS = [
+    "_slurm_rpc_submit_batch_het_job: JobId=7 usec=1",
+    "Time limit exhausted for JobId=7",
+    "requeue job JobId=7 due to failure of node n1",
+    "sched: _hold_job_rec: hold on JobId=7 by uid 5",
+    "sched: _release_job_rec: release hold on JobId=7 by uid 5",
+    "_slurm_rpc_suspend(suspend) for JobId=7 usec=1",
+    "_slurm_rpc_suspend(resume) for JobId=7 usec=1",
+]
+MESSAGES = st.builds(
+    lambda message, name: message.replace("=7", f"={name}"),
+    st.sampled_from([SUBMIT, START, FINISH, KILL, REQUEUE, *OTHERS]),
+    st.sampled_from(["7", "7", "7_0(8)", "7_1(7)", "7+1(8)", "8", "7_[0-1]"]),
+)
+
+
+@settings(
+    max_examples=200, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
+@given(st.lists(MESSAGES, min_size=1, max_size=14), st.sampled_from([0, 1, 200, -1]))
+def test_messages_in_any_order_give_times_that_make_sense(write, messages, gap):
+    for job in jobs_of(write(log(*messages, gap=gap))):
+        times = [time for time in (job.submit_time, job.start_time, job.end_time) if time is not None]
+        assert times == sorted(times)
+        assert (job.end_time is None) == (job.state in ("pending", "held", "running"))
+        assert job.runtime_seconds is None or 0 <= job.runtime_seconds <= job.end_time - job.start_time

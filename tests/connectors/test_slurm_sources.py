@@ -104,6 +104,19 @@ def test_an_early_snapshot_is_finished_by_a_log(later):
     assert {(job.state, job.start_time, job.user) for job in rest} == {("cancelled", None, "bob")}
 
 
+@pytest.mark.parametrize("first_line", [33, 75, 150])
+def test_a_log_that_begins_late_adds_no_jobs(write, first_line):
+    late = write("".join((SLURM / "24.11/slurmctld.log").read_text().splitlines(keepends=True)[first_line:]))
+    jobs = jobs_of(SACCT["24.11"], late)
+    assert {job.key for job in jobs if job.job_id not in ("13", "15")} == {job.key for job in jobs_of(SACCT["24.11"])}
+
+
+def test_a_log_that_begins_late_ends_a_running_job(write):
+    log = write("[2024-03-05T09:10:00.001] _job_complete: JobId=1 WEXITSTATUS 0\n", "log")
+    (job,) = jobs_of(write(HEADER + row(1, "RUNNING", 0, 60)), log)
+    assert (job.state, job.runtime_seconds, job.user) == ("completed", 540, "ann")
+
+
 def test_raw_ids_meet_array_and_heterogeneous_ones(write):
     raw = write(SACCT["24.11"].read_text().replace("JobID\x1f", "Ignored\x1f", 1))
     jobs = by_attempt(jobs_of(raw, SLURM / "24.11/slurmctld.log"))

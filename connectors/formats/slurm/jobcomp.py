@@ -51,6 +51,7 @@ _NAMES = {
     "offset": ("HetJobOffset", "het_job_offset"),
 }
 _COLUMNS = (*_NAMES, "jobid")
+_MOST_LINES = 100
 _NO_LIMIT_SECONDS = 2**32 - 120
 """What Slurm's numbers for unset and unlimited minutes become, as 32-bit seconds."""
 
@@ -88,7 +89,7 @@ class FiletxtParser:
         if _BEGINNING.match(text):
             self.flush(final=True)
             self._record, self._line = text, line
-        elif self._record and len(self._record) < LONGEST_LINE:
+        elif self._record and len(self._record) < LONGEST_LINE and line - self._line < _MOST_LINES:
             self._record += f"\n{text}"
         else:
             if text.strip():

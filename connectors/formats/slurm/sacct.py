@@ -18,7 +18,7 @@ from connectors.options import ReadOptions
 from connectors.story import Story
 from connectors.times import AmbiguousDateError, DateOrder
 
-_MOST_UNDATED_ROWS = 200_000
+_MOST_LINES, _MOST_UNDATED_ROWS = 5_000, 200_000
 # A comment, a rule, a prompt, a message or a count of rows, as terminals and other programs leave them.
 _REMARK = re.compile(
     r"[#$>*=_(\[-]|\S+@\S+|[\w .-]+: |(total|sum|end|page|generated|exported|source|note)\b|\d+ (row|job|record)", re.I
@@ -65,7 +65,7 @@ class SacctParser:
         if text[:1].isdigit() and self._layout and self._layout.is_whole(text):
             self._begin_row(text, line)  # nearly every line, so it is spared the checks below
         elif not text.strip(f'| \t\x1f"{state.delimiter}'):
-            self._blank(text)
+            self._blank(text, line)
         elif header := header_of(text):
             self._end_row()
             if header != (state.columns, state.delimiter):
@@ -111,9 +111,9 @@ class SacctParser:
                 raise FormatError(f"--fields has {error}") from None
         return self._layout
 
-    def _blank(self, text: str) -> None:
+    def _blank(self, text: str, line: int) -> None:
         state, layout = self._state, self._layout
-        if text.strip(" ") and 0 < len(state.row) < LONGEST_LINE and layout and not layout.is_whole(state.row):
+        if text.strip(" ") and self._has_room(line) and layout and not layout.is_whole(state.row):
             state.row += f"\n{text}"  # the empty last columns of a row with a newline in it
         else:
             state.gap = True
@@ -121,7 +121,7 @@ class SacctParser:
     def _continues_row(self, layout: Layout, text: str, line: int) -> bool:
         """Whether a line that begins no row is more of the row before. Slurm doesn't escape newlines."""
         state, last = self._state, layout.names[-1]
-        if not state.row or len(state.row) >= LONGEST_LINE:
+        if not self._has_room(line):
             return False
         if not layout.is_whole(state.row):
             return True
@@ -133,6 +133,9 @@ class SacctParser:
             return False
         self._reject(line, f"not a row, so taken as more of the {last} before it (sacct -p removes the doubt)")
         return True
+
+    def _has_room(self, line: int) -> bool:
+        return 0 < len(self._state.row) < LONGEST_LINE and line - self._state.row_line < _MOST_LINES
 
     def _take(self) -> Sequence[Story]:
         if not self._ready:

@@ -28,7 +28,7 @@ _TASKS = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", re.A)
 _IN_HOUR = {f":{seconds // 60:02}:{seconds % 60:02}": seconds for seconds in range(3600)}
 _HOURS = re.compile(r"(?:(\d{1,5})-)?(\d{1,5})", re.A)
 _ISO_HOUR = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d", re.A)
-_POWERS = {prefix: 1024**power for power, prefix in enumerate("KMGTP", 1)}
+_POWERS = {prefix: 1 << 10 * power for power, prefix in enumerate("KMGTP", 1)}
 
 STATES: dict[str, State] = {
     "PENDING": "pending",
