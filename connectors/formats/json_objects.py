@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from connectors.formats.base import Reject, excerpt
+from connectors.story import Story
 
 LARGEST_RECORD = 16 * 2**20
 DEEPEST_NESTING = 100
@@ -172,6 +174,35 @@ class JsonObjects:
         if state.wanted:
             self._reject(state.line, reason)
         state.parts, state.wanted, state.lost = [], False, True
+
+
+class JsonParser:
+    """The `Parser` for JSON in which each object stands alone. `read` raises `ValueError` for a bad one."""
+
+    def __init__(
+        self,
+        read: Callable[[dict[str, Any], int], Sequence[Story]],
+        reject: Reject,
+        saved: Any,
+        under: str | None = None,
+    ) -> None:
+        self._read, self._reject, self._objects = read, reject, JsonObjects(reject, saved, under=under)
+
+    def feed(self, text: str, line: int) -> Sequence[Story]:
+        stories: list[Story] = []
+        for first_line, record in self._objects.feed(text, line):
+            try:
+                stories += self._read(record, first_line)
+            except ValueError as error:
+                self._reject(first_line, str(error))
+        return stories
+
+    def flush(self, *, final: bool) -> Sequence[Story]:
+        self._objects.flush(final=final)
+        return ()
+
+    def snapshot(self) -> Any:
+        return self._objects.snapshot()
 
 
 def _decode(text: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from connectors.formats.base import Format, Reject, excerpt
-from connectors.formats.json_objects import JsonObjects
+from connectors.formats.json_objects import JsonParser
 from connectors.formats.slurm import values as slurm
 from connectors.formats.slurm.rows import RowReader
 from connectors.lines import LONGEST_LINE
@@ -124,29 +124,10 @@ def _filetxt_row(fields: dict[str, str]) -> dict[str, str]:
     return {column: fields.get(name, "").strip() for column, (name, _) in _NAMES.items()}
 
 
-class KafkaParser:
-    """`jobcomp/elasticsearch` writes the same records."""
-
-    def __init__(self, options: ReadOptions, reject: Reject, saved: Any) -> None:
-        self._reject, self._objects = reject, JsonObjects(reject, saved)
-        # The times are in UTC, though they don't say so.
-        self._rows = RowReader(_COLUMNS, dataclasses.replace(options, timezone="UTC"), SUMMARISED)
-
-    def feed(self, text: str, line: int) -> Sequence[Story]:
-        stories = []
-        for first_line, record in self._objects.feed(text, line):
-            try:
-                stories.append(_story(self._rows, _kafka_row(record), first_line))
-            except ValueError as error:
-                self._reject(first_line, str(error))
-        return stories
-
-    def flush(self, *, final: bool) -> Sequence[Story]:
-        self._objects.flush(final=final)
-        return ()
-
-    def snapshot(self) -> Any:
-        return self._objects.snapshot()
+def _kafka_parser(options: ReadOptions, reject: Reject, saved: Any) -> JsonParser:
+    # The times are in UTC, though they don't say so.
+    rows = RowReader(_COLUMNS, dataclasses.replace(options, timezone="UTC"), SUMMARISED)
+    return JsonParser(lambda record, line: (_story(rows, _kafka_row(record), line),), reject, saved)
 
 
 def _kafka_row(record: dict[str, Any]) -> dict[str, str]:
@@ -165,4 +146,4 @@ def _kafka_row(record: dict[str, Any]) -> dict[str, str]:
 
 
 FILETXT = Format("Slurm's jobcomp/filetxt log", lambda text, _: bool(_BEGINNING.match(text)), FiletxtParser)
-KAFKA = Format("the JSON of Slurm's jobcomp/kafka", lambda text, _: bool(_KAFKA_SIGN.search(text)), KafkaParser)
+KAFKA = Format("the JSON of Slurm's jobcomp/kafka", lambda text, _: bool(_KAFKA_SIGN.search(text)), _kafka_parser)

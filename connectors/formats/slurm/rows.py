@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from connectors.formats.base import LONGEST_TEXT, FormatError, excerpt
+from connectors.errors import InputError
+from connectors.formats.base import LONGEST_TEXT, excerpt
 from connectors.formats.slurm import values as slurm
 from connectors.options import ReadOptions
 from connectors.story import ACCOUNTED, Story
@@ -248,7 +249,7 @@ def _declared(options: ReadOptions) -> dict[str, str]:
     declared = {name.lower(): name for name in options.known_at_submit}
     for column, name in declared.items():
         if _OUTCOME.fullmatch(column):
-            raise FormatError(f"{name} is not known until a job has run. Take it out of --known-at-submit.")
+            raise InputError(f"{name} is not known until a job has run. Take it out of --known-at-submit.")
     return declared
 
 

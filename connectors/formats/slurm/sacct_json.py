@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from connectors.formats.base import Format, Reject
-from connectors.formats.json_objects import JsonObjects
+from connectors.formats.json_objects import JsonParser
 from connectors.formats.slurm import values as slurm
 from connectors.formats.slurm.rows import RowReader, each_task
 from connectors.options import ReadOptions
@@ -62,27 +62,16 @@ def recognises(text: str, options: ReadOptions) -> bool:
     return bool(_SIGN.search(text, 0, 10_000))
 
 
-class SacctJsonParser:
-    def __init__(self, options: ReadOptions, reject: Reject, saved: Any) -> None:
-        self._reject = reject
-        self._objects = JsonObjects(reject, saved, under="jobs")
-        self._rows = RowReader(_COLUMNS, options)
+def _parser(options: ReadOptions, reject: Reject, saved: Any) -> JsonParser:
+    rows = RowReader(_COLUMNS, options)
 
-    def feed(self, text: str, line: int) -> Sequence[Story]:
-        stories: list[Story] = []
-        for first_line, job in self._objects.feed(text, line):
-            try:
-                stories += each_task(_with_usage(self._rows.story(_row(job), first_line), job))
-            except ValueError as error:
-                self._reject(first_line, f"job {_text(job, 'job_id')[:20] or 'with no id'}: {error}")
-        return stories
+    def read(job: dict[str, Any], line: int) -> Sequence[Story]:
+        try:
+            return each_task(_with_usage(rows.story(_row(job), line), job))
+        except ValueError as error:
+            raise ValueError(f"job {_text(job, 'job_id')[:20] or 'with no id'}: {error}") from None
 
-    def flush(self, *, final: bool) -> Sequence[Story]:
-        self._objects.flush(final=final)
-        return ()
-
-    def snapshot(self) -> Any:
-        return self._objects.snapshot()
+    return JsonParser(read, reject, saved, under="jobs")
 
 
 def _row(job: dict[str, Any]) -> list[str]:
@@ -194,4 +183,4 @@ def _list(record: object, path: str) -> list[object]:
     return value if isinstance(value, list) else []
 
 
-FORMAT = Format("Slurm's sacct --json", recognises, SacctJsonParser)
+FORMAT = Format("Slurm's sacct --json", recognises, _parser)
