@@ -86,6 +86,12 @@ def test_a_log_in_xml(write, wrap, newline):
     ]
 
 
+def test_text_in_xml_is_escaped_twice(write):
+    name = r'<a n="JobBatchName"><s>gr\303\266\303\237e &lt;a\\b&gt;\t"c"</s></a>'
+    (job,) = jobs_of(write(in_xml(0, 1, 0) + in_xml(28, 1, 0, name)))
+    assert job.name == 'größe <a\\b>\t"c"'
+
+
 def test_one_file_may_mix_the_forms(write):
     (job,) = jobs_of(write(condor(0, 1, 0) + in_xml(1, 1, 5) + in_json(5, 1, 9, ReturnValue=2)))
     assert (job.state, job.runtime_seconds, job.results) == ("failed", 4, {"exit_code": 2})

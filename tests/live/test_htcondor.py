@@ -21,7 +21,7 @@ EVENT_LOG_FORMAT_OPTIONS = {form},UTC
 JOB = '#!/bin/sh\nuntil [ -e /srv/gate ]; do sleep 0.2; done\nsleep 1\nexit "$1"\n'
 WORKLOAD = {
     "normal": "arguments = 0\nrequest_cpus = 2\n+MaxRuntime = 600\nqueue",
-    "failing": 'arguments = 3 a\\\\b\\c \\"d\\"\nqueue',
+    "failing": 'arguments = 3 größe <&> a\\\\b\\c \\"d\\"\nqueue',
     "held": "arguments = 0\nhold = true\nqueue",
     "several": "arguments = 0\nqueue 3",
     "evicted": "arguments = 0\nqueue",

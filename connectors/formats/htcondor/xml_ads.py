@@ -18,6 +18,9 @@ DEEPEST_NESTING = 32
 
 _TAG = re.compile(r"<(/?)([cl])>")
 _WRAPPING = re.compile(r"<\?xml[^<>]*>|<!DOCTYPE[^<>\[]*>|</?(?:classads|eventlog)>")
+# Within XML's own escapes, a string keeps those of the ClassAd language. Other bytes than ASCII's are in octal.
+_ESCAPE = re.compile(rb"""\\(?:([0-3][0-7]{2})|([abfnrtv\\"']))""")
+_CONTROLS = bytes.maketrans(b"abfnrtv", b"\a\b\f\n\r\t\v")
 _CUT_SHORT = "the XML record is cut short: no </c> closes it"
 
 
@@ -88,7 +91,11 @@ class XmlAds(Struct):
 
 def _value(element: Element) -> Literal | None:
     if element.tag == "s":
-        return (element.text or "")[:LONGEST_TEXT]
+        return _ESCAPE.sub(_unescaped, (element.text or "").encode()).decode(errors="replace")[:LONGEST_TEXT]
     if element.tag == "b":
         return element.get("v") in ("t", "true")
     return literal((element.text or "").strip()) if element.tag in ("i", "r") else None
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    return bytes([int(escape[1], 8)]) if escape[1] else escape[2].translate(_CONTROLS)
