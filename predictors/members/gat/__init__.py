@@ -33,7 +33,7 @@ _SAMPLE_EVERY = 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _HINTS = np.array([COLUMN[name] for name in HINTS])
 _LOG_EDGES = [WAIT.log(edge) for edge in (0, *WAIT_CLASS_EDGES, 4 * WAIT_CLASS_EDGES[-1])]
-_COUNTS = ("_waits", "_examples", "_cut_at", "_hurried")
+_COUNTS = ("_waits", "_examples", "_cut_at", "_hurried_cut")
 
 
 class GraphAttention:
@@ -52,12 +52,13 @@ class GraphAttention:
         self._recent: deque[bytes] = deque()
         self._older: deque[bytes] = deque(maxlen=OLDER)
         self._waits = self._examples = 0
-        self._cut_at, self._hurried = FIRST_CUT, False
+        self._cut_at, self._hurried_cut = FIRST_CUT, 0
 
     def predict(self, case: Case, targets: tuple[Target, ...]) -> dict[Target, Opinion]:
         if self._model is None or WAIT not in targets:
             return {}
-        chances, _ = self._model.answer(self._draw(case, case.now)[0])
+        graph = case.scratch[GraphAttention] = self._draw(case, case.now)[0]
+        chances, _ = self._model.answer(graph)
         return {WAIT: Opinion(_median(chances), chances)}
 
     def attended(self, case: Case) -> list[tuple[str, float]]:
@@ -79,8 +80,9 @@ class GraphAttention:
 
     def see(self, key: str, job: Job, now: float, case: Case | None) -> None:
         self._awaited.pop(key, None)
+        drawn = case and case.scratch.pop(GraphAttention, None)
         if job.state == "pending" and case and self._is_wanted(case, now):
-            self._awaited[key] = self._draw(case, now)[0].tobytes()
+            self._awaited[key] = (self._draw(case, now)[0] if drawn is None else drawn).tobytes()
         self._view.see(key, job, now, case and case.scopes)
         if self.refit.pending:
             self.refit.advance(self._waits, now)
@@ -108,8 +110,8 @@ class GraphAttention:
 
     def hurry(self, target: Target) -> None:
         """Bring the next refit forward, to when there are some examples from after the change. Never two in a row."""
-        if target is WAIT and self.refit.cuts and not self._hurried and self._examples + FIRST_CUT < self._cut_at:
-            self._cut_at, self._hurried = self._examples + FIRST_CUT, True
+        if target is WAIT and self.refit.cuts > self._hurried_cut and self._examples + FIRST_CUT < self._cut_at:
+            self._cut_at, self._hurried_cut = self._examples + FIRST_CUT, self.refit.cuts + 1
 
     def _cut(self) -> None:
         lesson = {"graphs": _graphs([*self._older, *self._recent]), "seed": np.array([self.refit.cuts])}
@@ -117,7 +119,6 @@ class GraphAttention:
             lesson |= {f"weights.{name}": array for name, array in self._model.weights.items()}
         self.refit.cut(lesson, self._waits, delay=DELAY)
         self._cut_at = self._examples + min(max(self._examples // 2, FIRST_CUT), LONGEST_GAP)
-        self._hurried = False
 
     def _draw(self, case: Case, now: float) -> tuple[Graphs, list[Node]]:
         return self._view.draw(case.job, case.scopes, None if case.features is None else case.features[_HINTS], now)

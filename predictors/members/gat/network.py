@@ -43,16 +43,20 @@ class Block(nn.Module):
 
 
 class Network(nn.Module):
-    """From the inputs of graphs to the logits of the wait classes. `seed` sets its weights and its dropout."""
+    """From the inputs of graphs to the logits of the wait classes. `seed` sets its weights and its dropout.
+
+    Nodes are narrow, since they set the cost. The new job, which has more inputs, first passes a wider layer of its own.
+    """
 
     def __init__(self, seed: int = 0) -> None:
         super().__init__()
         self.node = nn.Linear(len(NODE_COLUMNS), WIDTH)
-        self.scale = nn.BatchNorm1d(len(CONTEXT_COLUMNS), eps=EPSILON, affine=False)
-        self.context = nn.Linear(len(CONTEXT_COLUMNS), WIDTH, bias=False)
+        self.scale = nn.BatchNorm1d(len(NODE_COLUMNS) + len(CONTEXT_COLUMNS), eps=EPSILON, affine=False)
         self.identity = nn.Embedding(IDENTITIES, WIDTH)
+        self.own = nn.Linear(len(NODE_COLUMNS) + len(CONTEXT_COLUMNS) + WIDTH, HIDDEN)
+        self.centre = nn.Linear(HIDDEN, WIDTH, bias=False)
         self.blocks = nn.ModuleList(Block() for _ in range(BLOCKS))
-        self.hidden = nn.Linear((BLOCKS + 1) * WIDTH, HIDDEN, bias=False)
+        self.hidden = nn.Linear((BLOCKS + 1) * WIDTH + HIDDEN, HIDDEN, bias=False)
         self.norm = nn.BatchNorm1d(HIDDEN, eps=EPSILON)
         self.classes = nn.Linear(HIDDEN, CLASSES)
         weights.initialise(self, seed)
@@ -60,14 +64,14 @@ class Network(nn.Module):
         self._random = torch.Generator().manual_seed(seed)
 
     def forward(self, nodes: Tensor, present: Tensor, context: Tensor, identity: Tensor) -> Tensor:
-        states = self.node(nodes)
-        new = states[:, 0] + self.context(self.scale(context)) + self.identity(identity).sum(1)
-        states = relu(torch.cat((new.unsqueeze(1), states[:, 1:]), 1))
+        scaled = self.scale(torch.cat((nodes[:, 0], context), 1))
+        own = relu(self.own(torch.cat((scaled, self.identity(identity).sum(1)), 1)))
+        states = torch.cat((self.centre(own).unsqueeze(1), relu(self.node(nodes[:, 1:]))), 1)
         shares, pools = (present / present.sum(1, keepdim=True)).unsqueeze(1), []
         for block in self.blocks:
             states = block(states, present)
             pools.append((shares @ states).squeeze(1))
-        hidden = relu(self.norm(self.hidden(torch.cat((*pools, states[:, 0]), 1))))
+        hidden = relu(self.norm(self.hidden(torch.cat((*pools, states[:, 0], own), 1))))
         if self.training:
             kept = torch.rand(hidden.shape, generator=self._random) >= DROPOUT
             hidden = hidden * kept.to(hidden.device, non_blocking=True) / (1 - DROPOUT)

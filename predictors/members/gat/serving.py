@@ -19,12 +19,14 @@ from predictors.members.gat.graph import (
 from predictors.neural.arrays import Shapes, verified
 from predictors.plain import Arrays, Floats, Indices
 
-BLOCKS, HEADS, WIDTH, HIDDEN = 3, 4, 32, 64
+BLOCKS, HEADS, WIDTH, HIDDEN = 3, 4, 16, 64
 SLOPE = 0.2
 EPSILON = 0.01
 """Batch norm's floor under a variance. It is high, so that an input that was constant does no harm when it moves."""
 
 _CHANNELS = WIDTH // HEADS
+_SCALED = len(NODE_COLUMNS) + len(CONTEXT_COLUMNS)
+_JOINED = (BLOCKS + 1) * WIDTH + HIDDEN
 
 
 def _norm_shapes(name: str, width: int, *learned: str) -> Shapes:
@@ -37,10 +39,12 @@ def _shapes() -> Shapes:
         "importance": (len(FEATURES),),
         "node.weight": (WIDTH, len(NODE_COLUMNS)),
         "node.bias": (WIDTH,),
-        **_norm_shapes("scale", len(CONTEXT_COLUMNS)),
-        "context.weight": (WIDTH, len(CONTEXT_COLUMNS)),
+        **_norm_shapes("scale", _SCALED),
+        "own.weight": (HIDDEN, _SCALED + WIDTH),
+        "own.bias": (HIDDEN,),
+        "centre.weight": (WIDTH, HIDDEN),
         "identity.weight": (IDENTITIES, WIDTH),
-        "hidden.weight": (HIDDEN, (BLOCKS + 1) * WIDTH),
+        "hidden.weight": (HIDDEN, _JOINED),
         **_norm_shapes("norm", HIDDEN, "weight", "bias"),
         "classes.weight": (CLASSES, HIDDEN),
         "classes.bias": (CLASSES,),
@@ -64,8 +68,10 @@ class Model:
             own["node.weight"],
             own["node.bias"],
             self._affine("scale"),
-            own["context.weight"],
             own["identity.weight"],
+            own["own.weight"],
+            own["own.bias"],
+            own["centre.weight"],
             np.array([[own[f"{block}.{side}.weight"] for side in ("source", "target")] for block in blocks]),
             np.array([[own[f"{b}.target.bias"], own[f"{b}.score"], *self._affine(f"{b}.norm")] for b in blocks]),
             own["hidden.weight"],
@@ -96,6 +102,14 @@ def _linear(rows: Floats, weight: Floats) -> Floats:
                 total += rows[row, column] * weight[unit, column]
             out[row, unit] = total
     return out
+
+
+@kernel
+def _rectified(rows: Floats, bias: Floats) -> Floats:
+    for row in range(len(rows)):
+        for unit in range(len(bias)):
+            rows[row, unit] = max(rows[row, unit] + bias[unit], 0)
+    return rows
 
 
 @kernel
@@ -145,20 +159,20 @@ def _block(states: Floats, matrices: Floats, vectors: Floats, attention: Floats)
 
 @kernel
 def _forward(nodes: Floats, context: Floats, identity: Indices, layers: tuple[Floats, ...]) -> tuple[Floats, Floats]:
-    node_weight, node_bias, scale, context_weight, embedding, matrices, vectors = layers[:7]
-    hidden_weight, norm, class_weight, class_bias = layers[7:]
-    count = len(nodes)
-    scaled = np.empty((1, len(context)), np.float32)
-    for column in range(len(context)):
-        scaled[0, column] = context[column] * scale[0, column] + scale[1, column]
-    states, extra = _linear(nodes, node_weight), _linear(scaled, context_weight)
+    node_weight, node_bias, scale, embedding, own_weight, own_bias, centre_weight = layers[:7]
+    matrices, vectors, hidden_weight, norm, class_weight, class_bias = layers[7:]
+    count, new = len(nodes), np.zeros((1, _SCALED + WIDTH), np.float32)
+    for column in range(_SCALED):
+        value = nodes[0, column] if column < nodes.shape[1] else context[column - nodes.shape[1]]
+        new[0, column] = value * scale[0, column] + scale[1, column]
+    for row in identity:
+        for channel in range(WIDTH):
+            new[0, _SCALED + channel] += embedding[row, channel]
+    own = _rectified(_linear(new, own_weight), own_bias)
+    states, centre = _rectified(_linear(nodes, node_weight), node_bias), _linear(own, centre_weight)
     for channel in range(WIDTH):
-        states[0, channel] += extra[0, channel]
-        for row in identity:
-            states[0, channel] += embedding[row, channel]
-        for node in range(count):
-            states[node, channel] = max(states[node, channel] + node_bias[channel], 0)
-    attention, pools = np.zeros(count, np.float32), np.zeros((1, (BLOCKS + 1) * WIDTH), np.float32)
+        states[0, channel] = centre[0, channel]
+    attention, pools = np.zeros(count, np.float32), np.zeros((1, _JOINED), np.float32)
     for block in range(BLOCKS):
         _block(states, matrices[block], vectors[block], attention)
         for node in range(count):
@@ -166,6 +180,8 @@ def _forward(nodes: Floats, context: Floats, identity: Indices, layers: tuple[Fl
                 pools[0, block * WIDTH + channel] += states[node, channel] / count
     for channel in range(WIDTH):
         pools[0, BLOCKS * WIDTH + channel] = states[0, channel]
+    for unit in range(HIDDEN):
+        pools[0, _JOINED - HIDDEN + unit] = own[0, unit]
     hidden = _linear(pools, hidden_weight)
     for unit in range(HIDDEN):
         hidden[0, unit] = max(hidden[0, unit] * norm[0, unit] + norm[1, unit], 0)

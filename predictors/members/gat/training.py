@@ -21,12 +21,10 @@ from predictors.members.gat.network import Network
 from predictors.neural import devices, loop, weights
 from predictors.plain import Arrays, Floats
 
-BATCH = 64
-STEPS = 80
-RATE = 0.004
+BATCH = 128
+STEPS = 40
+RATE = 0.016
 WEIGHT_DECAY = 0.1
-OUTSIDE_FACTOR = 4
-"""An outside trainer holds up no engine, so it takes this many times the steps."""
 HELD_OUT = 256
 """The newest examples, at most a fifth of all, only judge the result."""
 PERMUTED = 96
@@ -53,9 +51,11 @@ def study(lesson: Arrays, device: str, *, outside: bool) -> Arrays | None:
         return cross_entropy(network(*map(batch.get, Inputs._fields)), batch["classes"])
 
     examples = inputs_of(earlier)._asdict() | {"classes": earlier["wait_class"].astype(np.int64)}
-    steps = STEPS * (OUTSIDE_FACTOR if outside else 1)
-    plan = loop.Plan(steps=steps, batch=BATCH, rate=RATE, weight_decay=WEIGHT_DECAY, seed=seed)
-    loop.train(network, loss, examples, plan, devices.choose(device))
+    chosen = devices.choose(device)
+    # The loop enlarges a GPU's batches, which would pass over so few examples too often.
+    batch = BATCH if chosen == devices.CPU else BATCH // loop.GPU_BATCH_FACTOR
+    plan = loop.Plan(steps=STEPS, batch=batch, rate=RATE, weight_decay=WEIGHT_DECAY, seed=seed)
+    loop.train(network, loss, examples, plan, chosen)
     if not _log_loss(network, inputs_of(newest), newest) <= bar:  # which NaN fails too
         return None
     rises = permutation_importance(network, newest[:: -(-len(newest) // PERMUTED)], seed)
