@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import re
-import socket
 import ssl
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -111,47 +109,27 @@ class Brokers:
 
         The clients retry a wrong password or certificate as they do an outage, and report only a time-out.
         """
-        failures = []
+        from connectors.handshake import knock  # late, since every command imports this module
+
+        security, failures = self.security_options(), []
         for address in self.addresses:
-            if (error := self._knock(address)) is None:
-                return
-            failures.append(self._explain(address, error))
-        raise next((failure for failure in failures if isinstance(failure, RefusedError)), failures[0])
-
-    def _knock(self, address: str) -> Exception | None:
-        """What goes wrong with one connection and one request."""
-        from kafka.net.manager import KafkaConnectionManager  # late, since every command imports this module
-        from kafka.net.selector import NetworkSelector
-
-        async def ask() -> None:
-            node = manager.cluster.bootstrap_brokers()[0].node_id
-            await manager.get_connection(node, timeout_ms=CONNECT_SECONDS * 1000, refresh_metadata_on_err=False)
-            await manager.cluster.refresh_metadata(node)
-
-        options = self.client_options() | {"bootstrap_servers": [address]}
-        try:
-            _reach(address, options.get("ssl_context"))
-        except OSError as error:
-            return error
-        with closing(NetworkSelector()) as network, closing(KafkaConnectionManager(network, **options)) as manager:
             try:
-                manager.run(manager.wait_for, manager.call_soon(ask), CONNECT_SECONDS * 1000)
+                return knock(address, security, CONNECT_SECONDS)
             except Exception as error:
-                return error
-        return None
+                failures.append(self._explain(address, error))
+        raise next((failure for failure in failures if isinstance(failure, RefusedError)), failures[0])
 
     def _explain(self, address: str, error: Exception) -> BrokerError:
         from kafka import errors
 
-        tls = next((cause for cause in (error, *error.args) if isinstance(cause, ssl.SSLError)), None)
-        if isinstance(tls, ssl.SSLCertVerificationError):
+        if isinstance(error, ssl.SSLCertVerificationError):
             return RefusedError(
-                f"the certificate of Kafka at {address} is not trusted ({tls.verify_message.rstrip('.')}). Give its "
+                f"the certificate of Kafka at {address} is not trusted ({error.verify_message.rstrip('.')}). Give its "
                 "authority's certificate as --kafka-ca, and use a host name that the certificate lists."
             )
-        if tls and re.search("ALERT_.*(CERTIFICATE|UNKNOWN_CA)", tls.reason or ""):
+        if isinstance(error, ssl.SSLError) and re.search("ALERT_.*(CERTIFICATE|UNKNOWN_CA)", error.reason or ""):
             return RefusedError(
-                f"Kafka at {address} wants a client certificate that it trusts ({tls.reason}). Check --kafka-cert."
+                f"Kafka at {address} wants a client certificate that it trusts ({error.reason}). Check --kafka-cert."
             )
         if self.login and isinstance(error, errors.SaslAuthenticationFailedError):
             return RefusedError(
@@ -164,11 +142,3 @@ class Brokers:
             f"cannot reach Kafka at {self} ({error}). Check --brokers, that Kafka is running, and whether that port "
             "expects --kafka-tls or --kafka-sasl."
         )
-
-
-def _reach(address: str, context: ssl.SSLContext | None) -> None:
-    """The first steps of a connection. Where they fail, kafka-python would hide the cause and leave the socket open."""
-    host, _, port = address.rpartition(":")
-    with socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS) as connection:
-        if context:
-            context.wrap_socket(connection, server_hostname=host.strip("[].")).close()
