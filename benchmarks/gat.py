@@ -26,13 +26,13 @@ from predictors.neural import devices, loop, weights
 from predictors.plain import Indices
 from predictors.targets import WAIT, WAIT_CLASS_EDGES
 
-EPOCHS, STEPS, BATCH, RATE = 9, 300, 128, 0.001
+EPOCHS, STEPS, BATCH, RATE = 9, 200, 128, 0.001
 
 DEPARTURES = f"""\
 Unlike the paper:
 - a graph has at most {NODES} jobs, and totals for the cluster, the job's queue and its user stand in for the rest;
 - only the new job's node has the totals, the hour and the weekday;
-- every node has a self-loop, blocks are residual, and the new job's last state joins the pools;
+- every node has a self-loop, blocks are residual, and the new job has a dense layer of its own that joins the pools;
 - an epoch is a sample of {STEPS * BATCH:,} graphs, within which the learning rate rises to {RATE} and falls."""
 
 

@@ -45,7 +45,7 @@ class Block(nn.Module):
 class Network(nn.Module):
     """From the inputs of graphs to the logits of the wait classes. `seed` sets its weights and its dropout.
 
-    Nodes are narrow, since they set the cost. The new job, which has more inputs, first passes a wider layer of its own.
+    Nodes are narrow, since they set the cost. The new job has more inputs, and a wider layer of its own.
     """
 
     def __init__(self, seed: int = 0) -> None:

@@ -1,0 +1,285 @@
+"""Graph attention: its bounded graphs, its compiled network, and its refits."""
+
+import subprocess
+import sys
+
+import numpy as np
+import orjson
+import pytest
+from msgspec.structs import replace
+
+from predictors.engine import Engine
+from predictors.features.scopes import scopes_of
+from predictors.members import gat
+from predictors.members.base import Case
+from predictors.members.gat import GraphAttention, graph, view
+from predictors.members.gat.graph import FEATURES, FINISHED, GRAPH, NEW, NODE_COLUMNS, NODES, inputs_of
+from predictors.members.gat.serving import Model
+from predictors.members.gat.view import QueueView
+from predictors.settings import Settings
+from predictors.targets import RUNTIME, WAIT
+from predictors.training import seal, unseal
+from tests.predictors.support import START, event, events_of, finished, forecasts, job, run, simulated, through_json
+from tests.processes import PATIENCE
+
+torch = pytest.importorskip("torch")
+training = pytest.importorskip("predictors.members.gat.training")
+
+DAY = 86400
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"FIRST_CUT": 100, "DELAY": 20}.items():
+            patch.setattr(gat, name, value)
+        for name, value in {"STEPS": 30, "BATCH": 32, "PERMUTED": 32}.items():
+            patch.setattr(training, name, value)
+        yield
+
+
+def case_of(one, now=None):
+    return Case(one.request(), scopes_of(one), None, {}, float(one.submit_time if now is None else now))
+
+
+def drawn(queue, one):
+    return queue.draw(one, scopes_of(one), None, float(one.submit_time))
+
+
+def running(one, start):
+    return replace(one.request(), state="running", start_time=start)
+
+
+def submit(member, one):
+    case = case_of(one)
+    opinion = member.predict(case, (WAIT,)).get(WAIT)
+    member.see(one.key, one, case.now, case)
+    return opinion
+
+
+def serve(member, one, wait):
+    """Submit a job, and start and end it after `wait`. Returns the opinion that it got."""
+    opinion, start = submit(member, one), one.submit_time + wait
+    member.learn(case_of(one), WAIT, wait, opinion)
+    member.see(one.key, replace(running(one, start), state="completed", end_time=start + 5), start + 5.0, None)
+    return opinion
+
+
+def teach(member, numbers):
+    """Another job is always running. It blocks the new one if it has the same name, which no total shows."""
+    answers = []
+    for k in numbers:
+        now, blocked = START + 6 * DAY * k, np.random.default_rng(k).random() < 0.5
+        other = job(f"other{k}", now - 10, user="bob", name="solve" if blocked else "mesh")
+        member.see(other.key, running(other, now - 10), now - 10.0, None)
+        opinion = serve(member, job(k, now, name="solve"), 7200 if blocked else 0)
+        member.see(other.key, replace(other, state="cancelled"), now + float(DAY), None)
+        answers.append((blocked, opinion))
+    return answers
+
+
+@pytest.fixture(scope="module")
+def taught(small):
+    member = GraphAttention(Settings())
+    return member, teach(member, range(400))
+
+
+def copy_of(member):
+    twin = GraphAttention(Settings())
+    twin.restore(through_json(member.snapshot()))
+    return twin
+
+
+def test_a_graph_holds_the_waiting_running_and_lately_finished_jobs():
+    queue, now = QueueView(), START + 6 * DAY
+    jobs = [finished("stale", START, 0, 60), finished("done", now - 900, 100, 200), job("waits", now - 50, user="bob")]
+    jobs += [running(job("runs", now - 400, cpus=16), now - 300), job("held", now - 20, state="held")]
+    for one in [*jobs, job("gone", now - 10), job("gone", now - 10, state="cancelled", end_time=now - 5)]:
+        queue.see(one.key, one, float(one.end_time or one.start_time or one.submit_time))
+    graphs, nodes = drawn(queue, job("new", now))
+    assert [node.job_id for node in nodes] == ["new", "runs", "done", "waits"]
+    inputs = inputs_of(graphs)
+    assert inputs.present[0].tolist() == [1] * 4 + [0] * (NODES - 4)
+
+    def column(name):
+        return inputs.nodes[0, :4, NODE_COLUMNS.index(name)]
+
+    for name, seconds in {"wait": [0, 100, 100, 50], "runtime": [0, 300, 200, 0], "time_left": [0, 6900, 0, 0]}.items():
+        assert 10 * np.expm1(2.5 * (column(name) + 1.5)) == pytest.approx(seconds, rel=0.07)
+    assert column("user").tolist() == [1, 1, 1, 0]
+    totals = np.expm1(inputs.context[0, graph.CONTEXT_COLUMNS.index("waiting_totals") :][:6])
+    assert totals == pytest.approx([1, 1, 120, 1, 16, 16 * 120], rel=0.01)
+
+
+def test_a_long_queue_gives_a_bounded_graph_that_still_has_the_users_own_jobs():
+    queue = QueueView()
+    for k in range(3000):
+        one = job(k, START + k, user="ada" if k == 1500 else "bob")
+        queue.see(one.key, one, float(one.submit_time))
+    graphs, nodes = drawn(queue, job("new", START + 3000))
+    assert len(nodes) <= NODES
+    assert nodes[0].status == NEW
+    assert {"0", "1500", "2999"} < {node.job_id for node in nodes}
+    assert np.expm1(inputs_of(graphs).context[0, 5]) == pytest.approx(3000, rel=0.01)
+
+
+def test_extreme_and_empty_requests_get_an_opinion(taught):
+    member = copy_of(taught[0])
+    huge = {"cpus": 1e18, "time_limit_seconds": 10**11, "memory_requested_bytes": 10**18}
+    for k, fields in enumerate([huge, {"cpus": None, "time_limit_seconds": None, "user": None}, huge]):
+        assert submit(member, job(k, 10**11, **fields)).memo.sum() == pytest.approx(1)
+    assert copy_of(member).snapshot() == member.snapshot()
+
+
+def test_it_is_silent_until_its_first_release_and_then_speaks_of_waits_alone(taught):
+    member, answers = taught
+    assert [opinion is None for _, opinion in answers] == [True] * 120 + [False] * 280
+    assert member.predict(case_of(job(1)), (RUNTIME,)) == {}
+    fresh = GraphAttention(Settings())
+    assert (fresh.attended(case_of(job(1))), fresh.importance()) == ([], {})
+
+
+def test_it_learns_what_only_another_node_shows(taught):
+    for blocked, opinion in taught[1][-30:]:
+        assert opinion.memo[3 if blocked else 0] > 0.8
+        assert 3600 < opinion.value < 36000 if blocked else opinion.value < 60
+    importance = taught[0].importance()
+    assert set(importance) == set(FEATURES)
+    assert set(list(importance)[:2]) == {"name", "request"}
+
+
+def test_it_says_which_open_jobs_it_attends_to_and_that_changes_nothing(taught):
+    member, now = copy_of(taught[0]), START + 6 * DAY * 400
+    serve(member, job("done", now), 0)
+    for name in "abc":
+        submit(member, job(name, now + 10, name=name))
+    member.see(job("a", now + 10).key, running(job("a", now + 10), now + 20), now + 20.0, None)
+    before = orjson.dumps(member.snapshot())
+    ids, shares = zip(*member.attended(case_of(job("c", now + 10))), strict=True)
+    assert sorted(ids) == ["a", "b"]
+    assert 0 < shares[1] <= shares[0] < sum(shares) < 1
+    assert orjson.dumps(member.snapshot()) == before
+
+
+@pytest.fixture(scope="module")
+def lesson(small):
+    queue, graphs = QueueView(), []
+    for one in events_of(simulated(200)):
+        if one.kind == "submitted":
+            graphs.append(drawn(queue, one.job)[0])
+        queue.see(one.job.key, one.job, float(one.time))
+    graphs = np.concatenate(graphs)
+    graphs["wait_class"] = graphs["nodes"][:, 0, NODE_COLUMNS.index("cpus")] > 20
+    return {"graphs": graphs.view(np.uint8).reshape(len(graphs), -1), "seed": np.array([1])}
+
+
+@pytest.fixture(scope="module")
+def weights(lesson):
+    return training.study(lesson, "cpu", outside=False)
+
+
+def test_the_compiled_network_equals_the_trained_one(lesson, weights):
+    network, graphs = training.Network().eval(), lesson["graphs"].view(GRAPH)[:, 0]
+    training.weights.load(network, {name: array for name, array in weights.items() if name != "importance"})
+    expected, model = training.logits_of(network, inputs_of(graphs)).log_softmax(1).numpy(), Model(weights)
+    for row in range(len(graphs)):
+        chances, attention = model.answer(graphs[row : row + 1])
+        assert np.log(chances) == pytest.approx(expected[row], abs=1e-3)
+        assert attention.sum() == pytest.approx(1, abs=1e-4)
+
+
+def test_a_fit_repeats_whatever_torchs_random_state_and_survives_the_wire(lesson, weights):
+    torch.manual_seed(12345)
+    again = unseal(*seal(training.study(unseal(*seal(lesson)), "cpu", outside=False)))
+    assert all(np.array_equal(again[name], array) for name, array in weights.items())
+
+
+def test_weights_that_do_worse_on_the_newest_examples_are_withheld(lesson, weights):
+    graphs = lesson["graphs"].view(GRAPH)[:, 0].copy()
+    graphs["wait_class"][:160] = 4
+    misleading = {"graphs": graphs.view(np.uint8), **{f"weights.{name}": array for name, array in weights.items()}}
+    assert training.study(lesson | misleading, "cpu", outside=False) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [("node.bias", np.zeros(3), "shape"), ("classes.bias", np.full(5, np.nan), "finite"), ("x", np.zeros(1), "'x'")],
+)
+def test_an_unusable_release_is_refused_and_changes_nothing(taught, lesson, weights, name, value, cause):
+    member = copy_of(taught[0])
+    member.refit.answer(member.refit.cuts, None, 0)  # so that the next lesson is left to an outside trainer
+    member.refit.cut(lesson, 400, delay=1)
+    before = member.snapshot()
+    with pytest.raises(ValueError, match=cause):
+        member.refit.answer(member.refit.cuts, weights | {name: value}, 0)
+    assert member.snapshot() == before
+
+
+def untrained(monkeypatch, **constants):
+    """A member whose lessons come to nothing, and take no time."""
+    monkeypatch.setattr(training, "study", lambda *_, **__: None)
+    for name, value in constants.items():
+        monkeypatch.setattr(gat, name, value)
+    return GraphAttention(Settings())
+
+
+def test_drift_in_waits_brings_one_refit_forward(monkeypatch):
+    member, cuts = untrained(monkeypatch, FIRST_CUT=10, DELAY=2), []
+    for k in range(260):
+        member.hurry(WAIT if k >= 160 else RUNTIME)
+        before = member.refit.cuts
+        serve(member, job(k, START + 1000 * k), 0)
+        cuts += [k + 1] * (member.refit.cuts - before)
+    assert cuts == [10, 20, 30, 45, 67, 100, 150, 170, 255]
+
+
+def test_a_burst_is_thinned(monkeypatch):
+    member = untrained(monkeypatch)
+    for k in range(1600):
+        submit(member, job(k, START + k))
+    assert 100 < len(member.snapshot()["awaited"]) < 140
+
+
+def test_its_memory_is_bounded_with_ever_new_users(monkeypatch):
+    member, sizes = untrained(monkeypatch, RECENT=16, OLDER=16, DELAY=0), []
+    monkeypatch.setattr(view, "MOST_USERS", 32)
+    monkeypatch.setattr(view, "MOST_FINISHED", 32)
+    for first in (1000, 1400):
+        for k in range(first, first + 400):
+            serve(member, job(k, START + k, user=f"user {k}", partition=f"p{k}"), 0)
+        sizes.append(len(orjson.dumps(member.snapshot() | {"refit": None})))
+    assert sizes[1] < 1.02 * sizes[0]
+    assert len(member._view._sides[FINISHED]) <= 4 * 32
+
+
+def test_an_engine_repeats_itself_across_a_restore_in_the_middle_of_a_fit():
+    events, engine = events_of(simulated(330)), Engine("c", Settings(members=("gat",)))
+    remaining = iter(events)
+    while not any(lesson[1:3] == ("gat", 2) for lesson in engine.take_lessons()):
+        engine.apply(next(remaining))
+    twin, rest = Engine.restore(through_json(engine.snapshot())), list(remaining)
+    records = run(rest, engine)
+    assert run(rest, twin) == records
+    assert orjson.dumps(twin.snapshot()) == orjson.dumps(engine.snapshot())
+    assert all("gat" in forecast.members["wait_seconds"] for forecast in forecasts(records)[-10:])
+    assert engine.status().member_failures["gat"] == 0
+
+    now = events[-1].time + 1
+    run([event("submitted", now, job(name, now)) for name in ("first", "second")], engine)
+    assert list(engine.explain("second").attended) == ["first"]
+    assert set(engine.insights().attention_importance) == set(FEATURES)
+
+
+def test_it_serves_saved_weights_without_torch(taught):
+    script = """
+import json, sys
+from predictors.features.scopes import scopes_of
+from predictors.members.gat import WAIT, Case, GraphAttention, Job, Settings
+member, job = GraphAttention(Settings()), Job(job_id="1", cluster="c")
+member.restore(json.load(sys.stdin))
+opinions = member.predict(Case(job, scopes_of(job), None, {}), (WAIT,))
+member.snapshot()
+print(len(opinions), "torch" in sys.modules)
+"""
+    saved = orjson.dumps(taught[0].snapshot())
+    assert subprocess.check_output([sys.executable, "-c", script], input=saved, timeout=PATIENCE) == b"1 False\n"
