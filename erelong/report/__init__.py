@@ -19,6 +19,8 @@ from erelong.scorecard import FEW_JOBS, LEVELS, TITLES, Figures, Scorecard, Shee
 from predictors.records import Insights
 
 MOST_PARTITIONS, MOST_FEATURES = 12, 10
+LEAST_RISE = 0.0005
+"""A smaller rise in graph attention's log loss would be shown as zero."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +63,7 @@ def render(run: Run) -> str:
         sections=sections,
         headline=verdict.headline([section.finding for section in sections.values()]),
         classes=run.scorecard.wait_classes(),
+        attention=[pair for pair in run.insights.attention_importance.items() if pair[1] >= LEAST_RISE],
         version=version("erelong"),
     )
 

@@ -113,6 +113,26 @@ _REQUEST = {
     "hour_sine": "time of day (sine)",
     "hour_cosine": "time of day (cosine)",
 }
+_NODES = {
+    "job_number": "jobs submitted since",
+    "submit_time": "time since submit",
+    "wait": "wait so far",
+    "runtime": "runtime so far",
+    "time_left": "time left of the limit",
+    "cpus": "CPUs",
+    "limit": "time limit",
+    "memory": "memory asked for",
+    "user_cpu_time": "the user's recent CPU time",
+    "user_last_waits": "the user's last two waits",
+    "status": "waiting, running or finished",
+    "name": "job name",
+    "queue": "partition and QOS",
+    "request": "same name, CPUs and limit as the new job",
+    "hour": "hour of day",
+    "waiting_totals": "totals of the waiting jobs",
+    "running_totals": "totals of the running jobs",
+    "engine_features": "backfill, free CPUs and similar jobs' waits",
+}
 _HISTORIES = {target.short for target in (RUNTIME, WAIT, RESPONSE, MEMORY, EFFICIENCY)} | {"prompt_wait"}
 
 
@@ -154,6 +174,8 @@ def feature(name: str) -> tuple[str, str]:
     scope, _, statistic = rest.partition(".")
     if group == "attribute":
         return rest, "the job's own attribute"
+    if group == "member" and statistic.startswith("over_"):
+        return f"odds of waiting over {amount(int(statistic.removeprefix('over_')), WAIT)}", TITLES.get(scope, scope)
     if group == "member":
         return f"{TITLES.get(rest, rest)}'s opinion", "a member"
     if group == "request":
@@ -173,6 +195,10 @@ def feature(name: str) -> tuple[str, str]:
     if group in _HISTORIES and statistic:
         return _PAST.get(statistic, "{} " + _said({}, statistic)).format(_said({}, group)), _said(_SCOPES, scope)
     return _said({}, name), "worked out by erelong"
+
+
+def node_feature(name: str) -> str:
+    return _said(_NODES, name)
 
 
 def grtp_field(name: str) -> str:

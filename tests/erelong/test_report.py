@@ -6,9 +6,11 @@ import shutil
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
 from erelong.report import Run, render, verdict, words
 from predictors.features import NAMES
+from predictors.members.gat.graph import FEATURES
 from predictors.records import Insights
 from predictors.targets import TARGETS
 from tests.erelong.scores import outcome, scorecard_of
@@ -45,6 +47,7 @@ def full_page():
         refits={"runtime_seconds": 3},
         grtp_fields=["time_limit_seconds", f"attributes.{MARKUP}"],
         grtp_choices={"runtime_seconds": {"threshold_seconds": 180, "threshold_share": 0.1, "discount": 0.8}},
+        attention_importance={"user_last_waits": 0.25, MARKUP: 0.125, "wait": 0.0001, "hour": -0.01},
     )
     return page_of(varied(5000), insights, cluster=MARKUP, files=[MARKUP], capacities={MARKUP: 8}, unreadable=2)
 
@@ -107,6 +110,17 @@ def test_the_page_shows_what_the_models_chose(full_page):
     assert "Skipped 2 unreadable records" in text
 
 
+def test_the_page_ranks_the_features_that_graph_attention_needs(full_page):
+    section = full_page.partition('<section id="gat">')[2]
+    assert re.findall(r'<td>([-\d.]+)<td class="wide">.*?width: ([\d.]+)%', section, re.S) == [
+        ("0.250", "100.0"),
+        ("0.125", "50.0"),
+    ]
+    assert "the user's last two waits 0.250" in text_of(full_page)
+    assert 'id="gat"' not in page_of(varied(2))
+    assert "No feature made a difference" in page_of(varied(2), replace(NOTHING, attention_importance={"wait": 0}))
+
+
 def test_the_page_is_small_and_needs_nothing_else(full_page):
     assert len(full_page.encode()) < 400_000
     assert all(link.startswith(("#", "data:")) for link in re.findall(r'(?:href|src)="([^"]*)', full_page))
@@ -132,6 +146,8 @@ def test_every_feature_has_a_label_of_its_own():
     labels = {words.feature(name) for name in NAMES}
     assert len(labels) == len(NAMES)
     assert not [label for label in labels if "_" in "".join(label)]
+    assert len({words.node_feature(name) for name in FEATURES}) == len(FEATURES)
+    assert words.feature("member.gat.over_600") == ("odds of waiting over 10 min", "graph attention")
 
 
 def test_amounts():
