@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 from kafka import KafkaAdminClient
+from kafka.admin import ConfigResource
 from kafka.errors import KafkaError, TopicAlreadyExistsError
 from kafka.partitioner import murmur2
 
@@ -133,6 +135,32 @@ def ensure_topics(brokers: Brokers, topics: Topics) -> int:
             "would part clusters from their state. Start anew under another --topic-prefix."
         )
     return partitions
+
+
+def risky_settings(brokers: Brokers, topics: Topics) -> list[str]:
+    """What would lose state, in topics that a site created itself. It finds nothing without the right to look."""
+    names = (topics.events, topics.releases, topics.checkpoints)
+    try:
+        with administering(brokers, "cannot see the topics' settings") as admin:
+            found = admin.describe_configs([ConfigResource("TOPIC", name) for name in names], config_filter="all")
+        policy, retention = (
+            {name: found["topic"][name][key]["value"] for name in names} for key in ("cleanup.policy", "retention.ms")
+        )
+    except (BrokerError, KeyError):
+        return []
+    events, releases, checkpoints = (math.inf if int(retention[name]) < 0 else int(retention[name]) for name in names)
+    risks = [
+        f"{name} is compacted, which deletes records that are still needed. Set its cleanup.policy to delete."
+        for name in names
+        if "compact" in policy[name]
+    ]
+    if events < _DAY_MS:
+        risks.append(f"{topics.events} is kept for under a day, so an outage can lose events. Raise its retention.ms.")
+    if releases < events:
+        risks.append(f"{topics.releases} expires before the events that announce its weights. Raise its retention.ms.")
+    if checkpoints < math.inf:
+        risks.append(f"{topics.checkpoints} expires, and an idle cluster's state with it. Set its retention.ms to -1.")
+    return risks
 
 
 def _create(admin: KafkaAdminClient, settings: dict[str, dict[str, str]], partitions: int) -> None:

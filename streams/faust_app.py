@@ -6,11 +6,11 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import faust
-from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka import AIOKafkaConsumer, TopicPartition  # type: ignore[import-untyped]
+from aiokafka.errors import KafkaError  # type: ignore[import-untyped]
 from faust.assignor import PartitionAssignor
 from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread, Consumer
 from faust.types import TP
@@ -113,5 +113,5 @@ def build_app(group: str, brokers: Brokers, folder: Path, url: str, member: Memb
 
 def workers_of(app: faust.App, topic: str) -> dict[str, list[int]]:
     """Each worker's URL and partitions, as of the latest rebalance."""
-    shares = app.assignor.external_topics_metadata()
+    shares = cast(PartitionAssignor, app.assignor).external_topics_metadata()
     return {url.rstrip("/"): list(share.get(topic, ())) for url, share in shares.items()}

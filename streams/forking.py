@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import fcntl
 import gc
 import logging
 import os
 import signal
 from collections.abc import Awaitable
+from contextlib import suppress
 from typing import NoReturn
 
 from streams.checkpoints import Checkpoint, encode
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 _CHILD_SECONDS = 300
 """A child inherits locks that other threads held. It needs none of them, but is not trusted to end."""
 _PIPE = 3
+_READ_BYTES = 2**20
 
 
 class CaptureError(Exception):
@@ -39,6 +42,8 @@ async def capture(engines: EngineThread, position: int, partition: int = 0) -> A
 def _fork(clusters: Clusters, position: int, partition: int) -> tuple[int, int]:
     checkpoint = Checkpoint(position, clusters.shard(partition))
     reading, writing = os.pipe()
+    with suppress(AttributeError, OSError):  # only Linux can do it
+        fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _READ_BYTES)  # after every read, a busy engine keeps the GIL for 5 ms
     try:
         child = os.fork()
     except OSError:
@@ -86,7 +91,7 @@ def _highest_descriptor() -> int:
 def _collect(child: int, pipe: int) -> bytes:
     parts = []
     with os.fdopen(pipe, "rb", buffering=0) as incoming:
-        while part := incoming.read(2**20):
+        while part := incoming.read(_READ_BYTES):
             parts.append(part)
     data = b"".join(parts)
     if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):

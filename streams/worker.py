@@ -17,13 +17,13 @@ from functools import partial
 from urllib.parse import urlsplit
 
 import faust
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError  # type: ignore[import-untyped]
 from faust.exceptions import FaustError
 from faust.types import TP, StreamT
 
 from connectors.brokers import BrokerError, Brokers
 from connectors.files import claim
-from connectors.topics import Topics, ensure_topics, partition_of
+from connectors.topics import Topics, ensure_topics, partition_of, risky_settings
 from predictors.records import Event
 from streams.clusters import Clusters, EngineThread
 from streams.config import Config
@@ -68,7 +68,11 @@ class Worker:
         with closing(self._partitions), claim(self._config.state), self._engines:
             async with listening(self._config.access, self._engines, self) as url:
                 self._count = await asyncio.to_thread(ensure_topics, self._brokers, self._topics)
+                for risk in await asyncio.to_thread(risky_settings, self._brokers, self._topics):
+                    log.warning("%s", risk)
                 await self._engines.call(self._prepare)
+                if stop.is_set():
+                    return
                 app = self._app = self._build(self._advertise or _reachable(url))
                 self._spawn(self._work(app))
                 self._spawn(self._watch())

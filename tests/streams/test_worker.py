@@ -9,7 +9,7 @@ from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 
 from connectors.brokers import BrokerError
-from connectors.topics import PARTITIONS, ensure_topics
+from connectors.topics import PARTITIONS, ensure_topics, risky_settings
 from predictors.engine import Engine
 from streams.chunks import CHUNK_BYTES, split
 from streams.seeds import save_seed
@@ -160,6 +160,12 @@ def test_topics_keep_what_recovery_needs_and_a_changed_partition_count_is_refuse
         events, releases, saved = (int(configs["topic"][name]["retention.ms"]["value"]) for name in names)
         assert saved == -1 < events < releases
         assert configs["topic"][topics.events]["message.timestamp.type"]["value"] == "LogAppendTime"
+        assert risky_settings(kafka.brokers, topics) == []
+        careless = {"cleanup.policy": "compact", "retention.ms": "60000"}
+        admin.alter_configs([ConfigResource("TOPIC", topics.checkpoints, careless)])
+        compacted, expiring = eventually(lambda: risky_settings(kafka.brokers, topics))
+        assert ("is compacted" in compacted, "idle cluster" in expiring) == (True, True)
+
         admin.create_partitions({topics.events: PARTITIONS + 1})
         eventually(lambda: len(admin.describe_topics([topics.events])[0]["partitions"]) > PARTITIONS)
     with pytest.raises(BrokerError, match="A changed count"):
