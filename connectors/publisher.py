@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 MESSAGE_BYTES = 500_000
 """Half of what a broker accepts by default."""
 
-POLL_SECONDS = 0.01
+BUSY_POLL_SECONDS, IDLE_POLL_SECONDS = 0.01, 0.04
+"""The first holds for a second after each event. All the time, it would cost a head node several per cent of a core."""
+
 STORE_SECONDS = 2
 """How far the stored position may lag, and so how much a crash makes us send again."""
 
@@ -58,7 +60,7 @@ def publish(
         resources.callback(bookmark.store)
         scripts = _Scripts()
 
-        sent = 0
+        sent, busy_until = 0, 0.0
         while not stop.is_set():
             events = source.next_batch()
             # Scripts go first, so that whoever reads of a job finds its script.
@@ -70,8 +72,10 @@ def publish(
             bookmark.move(source.snapshot(), after_events=bool(events))
             if once and source.caught_up:
                 break
-            if not events:
-                stop.wait(POLL_SECONDS)
+            if events:
+                busy_until = time.monotonic() + 1
+            else:
+                stop.wait(BUSY_POLL_SECONDS if time.monotonic() < busy_until else IDLE_POLL_SECONDS)
         return sent
 
 
