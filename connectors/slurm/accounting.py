@@ -16,7 +16,7 @@ from msgspec import Struct
 from connectors.formats.base import trim
 from connectors.history import History
 from connectors.ledger import LONGEST_SILENCE
-from connectors.slurm.commands import MARK, CommandError, Steps, rows
+from connectors.slurm.commands import MARK, TIMEOUT_SECONDS, CommandError, Steps, rows
 from connectors.slurm.ids import AHEAD, Heads
 from connectors.slurm.poller import DELIVERY, SlurmPoller
 from connectors.slurm.scripts import Scripts
@@ -31,7 +31,9 @@ COLUMNS = (
     *("ExitCode", "NTasks", "MaxRSS", "AveRSS", "TRESUsageInTot", "TotalCPU", "NodeList", "Constraints", "WCKey"),
     *("WorkDir", "JobName"),
 )
-END_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,TO"
+ENDED_JOBS = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,TO"
+NO_STEPS = "--allocations"
+"""Steps cost slurmdbd a query for each job, and matter only once that is over."""
 
 CHUNK = 500
 """How many open jobs one call asks for."""
@@ -42,6 +44,7 @@ EXPECTED_SECONDS = 120
 CHANGES_SECONDS, SURVEY_SECONDS, DEEP_SECONDS = 10, 30, 3600
 LISTING_SHARE = 0.03
 """The most of the time that is spent on each kind of listing."""
+LISTING_TIMEOUT = 600
 
 WINDOW_JOBS = 5000
 SHORTEST_WINDOW, FIRST_WINDOW, LONGEST_WINDOW = 600, 3600, 4 * 86400
@@ -93,7 +96,7 @@ class Accounting(SlurmPoller):
         self._ranges: dict[str, list[str]] = {}
         """The state last told of the waiting rest of each array, which may be thousands of tasks."""
         self._sweep: list[int] = []
-        self._sweep_from = self._swept_at = now
+        self._sweep_from = self._swept_at = self._found_at = now
         self._deep_at = -math.inf
         self._listings: dict[tuple[str, ...], tuple[float, float]] = {}
         """When each last began, and when it is next due."""
@@ -101,11 +104,13 @@ class Accounting(SlurmPoller):
     def _round(self) -> Steps[None]:
         if self._cursor.until < self._live_since:
             yield from self._catch_up()
+            self._found_at = self._clock()
         began = self._clock()
         yield from self._probe()
         yield from self._check_open()
-        # This finds the head again after a gap in the ids, and jobs that came back.
-        yield from self._list(every=SURVEY_SECONDS, lag=EXPECTED_SECONDS)
+        # The survey finds the head again after a gap in the ids. A long queue is spared it while new jobs are found.
+        if len(self._ledger.open) < CHUNK or began - self._found_at >= SURVEY_SECONDS:
+            yield from self._list(NO_STEPS, every=SURVEY_SECONDS, lag=EXPECTED_SECONDS)
         # To the minute, so that an idle cluster's position seldom changes.
         self._cursor.until = max(self._cursor.until, int(began) // 60 * 60)
 
@@ -117,6 +122,8 @@ class Accounting(SlurmPoller):
         for _ in range(MOST_PROBES):
             before = heads.both
             yield from self._tell(now - OVERLAP, _jobs([*heads.ahead(), *expected]))
+            if heads.both != before:
+                self._found_at = now
             if all(abs(new - old) < AHEAD // 2 for old, new in zip(before, heads.both, strict=True)):
                 return
             expected = []
@@ -135,14 +142,15 @@ class Accounting(SlurmPoller):
             del self._sweep[-CHUNK:]
         if len(chunk) == CHUNK:
             yield from self._tell(now - OVERLAP, _jobs(_numbers(islice(reversed(self._ledger.open), CHUNK))))
-            yield from self._list(f"--state={END_STATES}", every=CHANGES_SECONDS, lag=2 * CHANGES_SECONDS)
-            yield from self._list("--state=R", every=CHANGES_SECONDS, lag=0)
+            yield from self._list(ENDED_JOBS, every=CHANGES_SECONDS, lag=2 * CHANGES_SECONDS)
+            yield from self._list(NO_STEPS, "--state=R", every=CHANGES_SECONDS, lag=0)
 
     def _list(self, *selection: str, every: float, lag: float) -> Steps[None]:
         """If it is due, list jobs by time. The cost of that grows with the cluster, and so does the pause after it."""
         began = self._clock()
         last, due = self._listings.get(selection, (began, -math.inf))
         if began >= due:
+            self._listings[selection] = last, began + LISTING_TIMEOUT  # if it fails, let the other calls go on
             yield from self._tell(max(last, self._live_since) - lag, *selection)
             self._listings[selection] = began, began + max(every, (self._clock() - began) / LISTING_SHARE)
 
@@ -151,18 +159,24 @@ class Accounting(SlurmPoller):
         now, heads = self._clock(), self._cursor.heads
         before, seen = heads.both, set()
         sightings: list[Sighting] = []
+        without_steps: list[int] = []
         ranges: dict[str, list[str]] = {}
         # The end is in the future, since this machine's clock may be behind the controller's.
         with (yield from self._ask(since, now + OVERLAP, *selection)) as output:
             for found in self._read(output, ranges):
                 seen.add(found.number)
                 self._note(found, math.inf)
+                if NO_STEPS in selection and found.stories and found.stories[0].stage == ENDED:
+                    if not self._ledger.is_over(found.stories[0].job):
+                        without_steps.append(found.number)
+                    continue
                 sightings += (self._sighting(story) for story in found.stories if self._is_ready(story, now))
                 if len(sightings) >= DELIVERY:
                     yield from self._deliver(sightings)
                     sightings = []
         yield from self._deliver(sightings)
         self._expect(heads.passed(before, AHEAD) - seen)
+        self._expect(without_steps)
         self._ranges |= ranges
         trim(MOST_RANGES, self._ranges)
 
@@ -193,7 +207,8 @@ class Accounting(SlurmPoller):
                 raise
             yield from self._retell(stories, end)
             cursor.until, start, behind = end, end, set()
-            growth = min(WINDOW_JOBS / max(len(stories), 1), 4)
+            # Each window lists the open jobs again, so with a long queue small windows would cost more than they spare.
+            growth = min(max(WINDOW_JOBS, len(self._ledger.open) // 2) / max(len(stories), 1), 4)
             self._window = min(max(int(self._window * growth), SHORTEST_WINDOW), LONGEST_WINDOW)
         if self._clock() - target > OVERLAP / 2:
             self._live_since = self._clock()  # that took long enough to leave a backlog of its own
@@ -207,8 +222,8 @@ class Accounting(SlurmPoller):
         before = heads.both
         stories = {key: story for key, story in later.items() if self._matters(story, start, end)}
 
-        def take(*selection: str) -> Steps[None]:
-            with (yield from self._ask(start, end, *selection)) as output:
+        def take(selection: str) -> Steps[None]:
+            with (yield from self._ask(start, end, selection)) as output:
                 for index, found in enumerate(self._read(output), 1):
                     seen.add(found.number)
                     self._note(found, end)
@@ -217,12 +232,13 @@ class Accounting(SlurmPoller):
                             behind.add(found.number)  # its next attempt may not be eligible yet
                         if self._matters(story, start, end):
                             stories[story.job.key] = story
-                        if selection or story.job.key in later:
+                        if selection.startswith("--jobs") or story.job.key in later:
                             later[story.job.key] = story
                     if index % DELIVERY == 0:
                         yield ()
 
-        yield from take()
+        yield from take(NO_STEPS)
+        yield from take(ENDED_JOBS)
         if before == (0, 0):
             before = (max(min(seen, default=0) - AHEAD, 0),) * 2
         while numbers := sorted(({*heads.passed(before, _MOST_SKIPPED), *heads.ahead()} - seen | behind) - asked):
@@ -265,6 +281,7 @@ class Accounting(SlurmPoller):
             *("sacct", "--allusers", "--local", "--duplicates", "--noconvert", "--noheader", "--parsable"),
             *(f"--delimiter={MARK}", f"--format={','.join(COLUMNS)}"),
             *(f"--starttime={_time(since)}", f"--endtime={_time(until)}", *selection),
+            timeout=TIMEOUT_SECONDS if selection[0].startswith("--jobs") else LISTING_TIMEOUT,
         )
 
     def _read(self, output: IO[bytes], ranges: dict[str, list[str]] | None = None) -> Iterator[_Found]:

@@ -43,7 +43,7 @@ class Commands:
         self._owed = 0.0
         self.process: subprocess.Popen[bytes] | None = None
 
-    def run(self, *arguments: str) -> Steps[IO[bytes]]:
+    def run(self, *arguments: str, timeout: float = TIMEOUT_SECONDS) -> Steps[IO[bytes]]:
         """The command's whole output, in a file with no name that the caller closes."""
         yield from self.rest(0)
         name, began = arguments[0], self._clock()
@@ -65,8 +65,8 @@ class Commands:
                 raise CommandError(f"{name} could not be run: {error.strerror}") from None
             always.callback(self._end, process)
             while process.poll() is None:
-                if self._clock() - began > TIMEOUT_SECONDS:
-                    raise CommandError(f"{name} gave no answer in {TIMEOUT_SECONDS} s")
+                if self._clock() - began > timeout:
+                    raise CommandError(f"{name} gave no answer in {timeout:.0f} s")
                 yield ()
             self._owed = self._clock() - began
             errors.seek(0)

@@ -49,6 +49,8 @@ for job in filter(selected, json.loads(read("jobs.json"))):
     if "batch-script" in given:
         print(f"Batch Script for {job['JobID']}\n{'-' * 80}\n{job['script']}")
         continue
+    if "allocations" in given:
+        job["MaxRSS"] = ""
     values = [job.get(column, "") for column in given["format"].split(",")]
     row = "".join(f"{'Unknown' if value is None else value}{given['delimiter']}" for value in values)
     print(row[:40] if trouble == "cut" else row)

@@ -118,7 +118,7 @@ def test_history_comes_in_windows_in_the_order_of_a_backtest(site, write, monkey
             site.put(number, "REQUEUED", submit, start, end + 1, Eligible=eligible)
             site.put(number, "RUNNING", end + 1, T0 - 5, Eligible=T0 - 100)
         else:
-            site.put(number, "COMPLETED", submit, start, end, Eligible=eligible)
+            site.put(number, "COMPLETED", submit, start, end, Eligible=eligible, MaxRSS="5M")
     table = [COLUMNS, *([job.get(column) or "" for column in COLUMNS] for job in site.jobs.values())]
     export = write("".join("|".join(map(str, row)) + "\n" for row in table))
 
@@ -150,6 +150,11 @@ def test_a_row_that_comes_after_a_higher_one_is_not_missed(live):
     live.run()
     live.put(102, held=True, submit=live.now - 10)
     assert outline(live.run()) == [("submitted", "102")]
+
+
+def test_a_job_that_only_the_survey_finds_is_asked_for_again_with_its_steps(live):
+    live.put(9000, "COMPLETED", live.now, live.now, live.now + 1, MaxRSS="5M")
+    assert [event.job.memory_used_bytes for event in live.run(50) if event.job] == [5 * 2**20]
 
 
 @pytest.mark.parametrize("head", [100 + 10 * AHEAD, 20], ids=["gap", "wrap"])

@@ -123,7 +123,7 @@ def job_in(service, job_id):
 
 
 def read_once(*sources, **settings):
-    opener = following_options(history_days=0.1, **settings).opener
+    opener = following_options(history_days=0.02, **settings).opener
     paths, events = [Path(source) for source in sources], []
     with closing(opener(paths, ReadOptions(timezone="UTC"), unexpected, follow=False)(None)) as source:
         eventually(lambda: events.extend(source.next_batch()) or source.caught_up)
@@ -139,7 +139,7 @@ def open_job(cluster):
 
 def test_each_job_is_forecast_before_it_ends_and_judged_afterwards(cluster, start, tmp_path):
     sources = {
-        "sacct": ["sacct", cluster / "slurm/log/slurmctld.log", "--history-days", 0.1, "--scripts"],
+        "sacct": ["sacct", cluster / "slurm/log/slurmctld.log", "--history-days", 0.02, "--scripts"],
         "squeue": ["squeue", cluster / "slurm/log/jobcomp.txt"],
     }
     common = ["--listen", "127.0.0.1:0", "--timezone", "UTC", "--poll-every", 1]
@@ -222,7 +222,7 @@ def test_scripts_come_only_on_request_and_where_allowed(cluster, open_job, monke
 
 
 def test_connect_once_publishes_history_and_then_only_news(cluster, open_job, brokers, prefix, tmp_path):
-    options = ["--brokers", brokers, "--topic-prefix", prefix, "--state", tmp_path, "--history-days", 0.1]
+    options = ["--brokers", brokers, "--topic-prefix", prefix, "--state", tmp_path, "--history-days", 0.02]
     expected = len(read_once("sacct")[0])
     assert f"Published {expected} events" in erelong("connect", "sacct", "--once", *options).stderr
     assert "Published 0 events" in erelong("connect", "sacct", "--once", *options).stderr
