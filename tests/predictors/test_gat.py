@@ -142,7 +142,7 @@ def test_it_is_silent_until_its_first_release_and_then_speaks_of_waits_alone(tau
 def test_it_learns_what_only_another_node_shows(taught):
     for blocked, opinion in taught[1][-30:]:
         assert opinion.memo[3 if blocked else 0] > 0.8
-        assert 3600 < opinion.value < 36000 if blocked else opinion.value < 60
+        assert opinion.value == pytest.approx(7200 if blocked else 0, rel=0.3, abs=10)
     importance = taught[0].importance()
     assert set(importance) == set(FEATURES)
     assert set(list(importance)[:2]) == {"name", "request"}

@@ -6,6 +6,7 @@ import math
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 
@@ -30,9 +31,10 @@ MOST_AWAITED = 2000
 """How many waiting jobs' graphs are kept until their waits are known."""
 
 _SAMPLE_EVERY = 8
+_TYPICAL_PACE = 0.03
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _HINTS = np.array([COLUMN[name] for name in HINTS])
-_LOG_EDGES = [WAIT.log(edge) for edge in (0, *WAIT_CLASS_EDGES, 4 * WAIT_CLASS_EDGES[-1])]
+_LOG_EDGES = [WAIT.log(edge) for edge in (0, *WAIT_CLASS_EDGES, 10 * WAIT_CLASS_EDGES[-1])]
 _COUNTS = ("_waits", "_examples", "_cut_at", "_hurried_cut")
 
 
@@ -51,6 +53,7 @@ class GraphAttention:
         self._awaited: dict[str, bytes] = {}
         self._recent: deque[bytes] = deque()
         self._older: deque[bytes] = deque(maxlen=OLDER)
+        self._typical = [(low + high) / 2 for low, high in pairwise(_LOG_EDGES)]
         self._waits = self._examples = 0
         self._cut_at, self._hurried_cut = FIRST_CUT, 0
 
@@ -59,7 +62,7 @@ class GraphAttention:
             return {}
         graph = case.scratch[GraphAttention] = self._draw(case, case.now)[0]
         chances, _ = self._model.answer(graph)
-        return {WAIT: Opinion(_median(chances), chances)}
+        return {WAIT: Opinion(_median(chances, self._typical), chances)}
 
     def attended(self, case: Case) -> list[tuple[str, float]]:
         """The waiting and running jobs that a job attends to now, by their share of its attention, largest first.
@@ -100,7 +103,8 @@ class GraphAttention:
         self._waits += 1
         if stored := self._awaited.pop(case.job.key, None):
             graph = _graphs([stored]).view(GRAPH).copy()
-            graph["wait_class"] = bisect_right(WAIT_CLASS_EDGES, actual)
+            graph["wait_class"] = index = bisect_right(WAIT_CLASS_EDGES, actual)
+            self._typical[index] += _TYPICAL_PACE * (min(WAIT.log(actual), _LOG_EDGES[-1]) - self._typical[index])
             self._recent.append(graph.tobytes())
             self._examples += 1
             if len(self._recent) > RECENT:
@@ -134,6 +138,7 @@ class GraphAttention:
             "view": self._view.snapshot(),
             "awaited": list(self._awaited),
             "graphs": {name: pack(_graphs(stored)) for name, stored in graphs.items()},
+            "typical": list(self._typical),
             "counts": [getattr(self, name) for name in _COUNTS],
         }
 
@@ -146,6 +151,7 @@ class GraphAttention:
         self._awaited = dict(zip(data["awaited"], graphs["awaited"], strict=True))
         self._recent.extend(graphs["recent"])
         self._older.extend(graphs["older"])
+        self._typical = list(data["typical"])
         for name, count in zip(_COUNTS, data["counts"], strict=True):
             setattr(self, name, count)
 
@@ -159,11 +165,12 @@ def _ranked(shares: Iterable[tuple[str, float]]) -> list[tuple[str, float]]:
     return sorted(shares, key=lambda item: -item[1])
 
 
-def _median(chances: Floats) -> float:
-    """Within a class, waits are taken to be even on the log scale."""
+def _median(chances: Floats, typical: list[float]) -> float:
+    """On the log scale, half of each class is spread evenly on either side of its `typical` wait."""
     left = 0.5
-    for chance, low, high in zip(chances.tolist(), _LOG_EDGES, _LOG_EDGES[1:], strict=False):
+    for index, chance in enumerate(chances.tolist()):
         if chance >= left:
-            return WAIT.value(low + (high - low) * left / chance)
+            side = 2 * left / chance - 1
+            return WAIT.value(typical[index] + abs(side) * (_LOG_EDGES[index + (side > 0)] - typical[index]))
         left -= chance
     raise ValueError(f"{chances} are no probabilities")

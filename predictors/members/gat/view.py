@@ -168,7 +168,8 @@ class QueueView:
 
     def _claim(self, node: Node) -> _User:
         key = node.scopes[_USER]
-        user = self._users[key] = self._users.pop(key, None) or _User()
+        user = self._users[key] = self._users.get(key) or _User()
+        self._users.move_to_end(key)
         if len(self._users) > MOST_USERS:
             self._users.popitem(last=False)
         return user
