@@ -51,7 +51,7 @@ class Network(nn.Module):
         joined = self.join(torch.cat((context, states[:, -1].float(), pools.flatten(1)), 1)).relu()
         moves, logits, widths = self.bumps(joined).float().unflatten(1, (3, _TARGETS, BUMPS)).unbind(1)
 
-        anchors = contexts[:, : _TARGETS * ANCHORS].unflatten(1, (_TARGETS, ANCHORS))
+        anchors = contexts[:, : _TARGETS * ANCHORS].reshape(-1, _TARGETS, ANCHORS)
         starts = torch.cat((anchors, self.free.expand(len(windows), _TARGETS, -1)), -1)
         missing = torch.cat((windows[..., KNOWN : KNOWN + _TARGETS].mT == 0, starts.isnan()), -1)
         return (
