@@ -22,5 +22,7 @@ mirror=${MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 
 [[ -x $root/usr/bin/apt-get && ! -e $root/debootstrap ]] || debootstrap --variant=minbase trixie "$root" ${mirror:+"$mirror"}
 printf '#!/bin/sh\nexit 101\n' > "$root/usr/sbin/policy-rc.d"  # so that installing starts no daemon
 chmod +x "$root/usr/sbin/policy-rc.d"
-DEBIAN_FRONTEND=noninteractive chroot "$root" apt-get install -y --no-install-recommends condor iproute2 procps
+export DEBIAN_FRONTEND=noninteractive
+chroot "$root" dpkg --configure -a || true  # after an interrupted run; apt mends what this leaves
+chroot "$root" apt-get install -f -y --no-install-recommends condor iproute2 procps
 rm "$root/unfinished"
