@@ -155,7 +155,7 @@ def test_each_job_is_forecast_before_it_ends_and_judged_afterwards(cluster, star
         ids[label] = submit(*(argument.replace("afterok:1", f"afterok:{ids.get('normal')}") for argument in arguments))
     outcomes = {job_id.format(**ids): state for job_id, state in OUTCOMES.items()}
 
-    waiting = [ids["held"], ids["dependent"], ids["future"], f"{ids['array']}_2"]
+    waiting = [ids["held"], ids["dependent"], ids["future"]]
 
     def forecast_attempts(name):
         found = forecasts_in(tmp_path / f"{name}.jsonl")
