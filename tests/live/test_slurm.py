@@ -231,7 +231,9 @@ def test_connect_once_publishes_history_and_then_only_news(cluster, open_job, br
 def test_the_readmes_export_is_read(cluster, open_job, tmp_path):
     command = re.search(r"^SLURM_TIME_FORMAT=%s .*sacct (?:.*\\\n)*.*", (ROOT / "README.md").read_text(), re.M)[0]
     job_id = submit("--wrap=true")
-    eventually(lambda: "COMPLETED" in slurm("sacct", "--format=State", f"--jobs={job_id}"))
+    # A query by time shows a job only once its whole record is in, and the second of its submit is over.
+    listing = ["sacct", "--allusers", "--parsable2", "--starttime=now-1hour", "--format=JobID,State,ReqCPUS"]
+    eventually(lambda: f"{job_id}|COMPLETED|1" in slurm(*listing).splitlines())
     subprocess.run(["bash", "-ec", command], cwd=tmp_path, check=True, timeout=PATIENCE)
     [export] = tmp_path.iterdir()
     jobs = {job["job_id"]: job for job in map(json.loads, erelong("jobs", export).stdout.splitlines())}
