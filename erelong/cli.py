@@ -27,6 +27,7 @@ from erelong.commands.log_options import log_options
 from erelong.commands.pseudonymise import pseudonymise
 from erelong.commands.schema import schema
 from erelong.commands.serve import serve
+from erelong.commands.surrogate import surrogate
 from erelong.commands.trainer import trainer
 from erelong.commands.worker import worker
 from predictors.records import RecordError
@@ -47,6 +48,7 @@ app.command()(_long_running(worker))
 app.command()(_long_running(trainer))
 app.command()(pseudonymise)
 app.command()(schema)
+app.add_typer(surrogate, name="surrogate")
 make_configurable(app)
 
 

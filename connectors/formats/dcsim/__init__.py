@@ -1,4 +1,4 @@
-"""DCSim, a simulator of distributed computing with caches. `rows` and `workloads` can be used on their own."""
+"""DCSim, a simulator of distributed computing with caches. All modules but `jobs` can be used on their own."""
 
 from connectors.formats.base import Format
 from connectors.formats.dcsim import jobs

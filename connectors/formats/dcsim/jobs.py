@@ -17,9 +17,9 @@ from msgspec.structs import asdict, replace
 
 from connectors.errors import InputError
 from connectors.formats.base import Format, FormatError, Record, Reject
+from connectors.formats.dcsim.files import LARGEST_FILE
 from connectors.formats.dcsim.rows import COLUMNS, Row, RowParser, is_header
 from connectors.formats.dcsim.workloads import (
-    LARGEST_FILE,
     Workload,
     add_workloads,
     as_tagged,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -59,6 +60,11 @@ class Row(Struct, frozen=True, kw_only=True):
         return match[1] if (match := _TAG.fullmatch(self.tag)) else None
 
 
+@lru_cache(maxsize=64)
+def _field(column: str) -> str:
+    return _FIELDS.get(squashed(column), "")
+
+
 def is_header(names: Sequence[str]) -> bool:
     fields = {_FIELDS.get(squashed(name)) for name in names} - {None}
     # In letters alone, `job.start` and `job.end` are also the names in many another table.
@@ -103,7 +109,7 @@ class RowParser:
         rows = []
         for line, cells in found:
             try:
-                rows.append(self._row(line, {_FIELDS.get(squashed(name), ""): cell for name, cell in cells.items()}))
+                rows.append(self._row(line, {_field(name): cell for name, cell in cells.items()}))
             except ValueError as error:
                 self._reject(line, str(error))
         return rows
@@ -113,7 +119,7 @@ class RowParser:
             self._spelling.observe(cell, "text" if field in ("", "tag", "machine") else "count")
         values: dict[str, Any] = {}
         for column, field in COLUMNS.items():
-            text = text_of(cells.get(field))
+            text = text_of(cells[field]) if field in cells else None
             try:
                 values[field] = text if text is None or field in ("tag", "machine") else self._number(text)
             except ValueError as error:

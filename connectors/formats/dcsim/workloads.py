@@ -13,9 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from connectors.errors import InputError
-from connectors.lines import explained, read_lines
-
-LARGEST_FILE = 16 * 2**20
+from connectors.formats.dcsim.files import read_whole
 
 _Amount = Annotated[float, Meta(ge=0, le=1e30)]
 _FIRST_NUMBER = re.compile(r"\d+")
@@ -64,6 +62,13 @@ class Workload(Struct, frozen=True, kw_only=True):
         return {int(self.cores): 1.0} if isinstance(self.cores, int | float) and self.cores >= 1 else {}
 
 
+class Dataset(Struct, frozen=True, kw_only=True):
+    """Input files, which the jobs of a workload share out evenly."""
+
+    num_files: Annotated[int, Meta(ge=0, le=10**12)]
+    filesize: Distribution
+
+
 def mean(distribution: Distribution | None) -> float | None:
     """The mean of a distribution of real numbers."""
     if isinstance(distribution, Histogram):
@@ -104,12 +109,7 @@ def load_workloads(paths: Iterable[Path]) -> dict[str, Workload]:
     """The workloads in these files, by name."""
     workloads: dict[str, Workload] = {}
     for path in paths:
-        content = bytearray()
-        with explained(path), path.open("rb") as file:
-            for line in read_lines(file):
-                content += line
-                if len(content) > LARGEST_FILE:
-                    raise InputError(f"{path}: over {LARGEST_FILE // 2**20} MiB long, so not a DCSim workload file.")
+        content = read_whole(path, "a DCSim workload file")
         try:
             add_workloads(workloads, convert_workloads(json.loads(content)))
         except (RecursionError, ValueError) as error:
@@ -117,6 +117,17 @@ def load_workloads(paths: Iterable[Path]) -> dict[str, Workload]:
                 f"{path}: not a usable DCSim workload file ({error}). Give the one that the run used."
             ) from None
     return workloads
+
+
+def load_datasets(path: Path) -> dict[str, Dataset]:
+    """The datasets in a file, by name."""
+    content = read_whole(path, "a DCSim dataset file")
+    try:
+        return msgspec.convert(json.loads(content), dict[str, Dataset], strict=False)
+    except (RecursionError, ValueError) as error:
+        raise InputError(
+            f"{path}: not a usable DCSim dataset file ({error}). Give the JSON that DCSim reads."
+        ) from None
 
 
 def add_workloads(known: dict[str, Workload], more: dict[str, Workload]) -> None:

@@ -1,0 +1,1 @@
+"""The files and reports of `erelong surrogate`. The model itself is `predictors.surrogate`."""

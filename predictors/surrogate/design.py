@@ -1,0 +1,21 @@
+"""The choices made for training."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from predictors.settings import Encoder
+from predictors.surrogate.batch import Feature
+
+
+class Design(Struct, frozen=True, kw_only=True):
+    start_order: bool = False
+    encoder: Encoder = "bigru"
+    hidden: Annotated[int, Meta(ge=2, le=512)] = 24
+    window: Annotated[int, Meta(ge=2, le=1000)] = 50
+    steps: Annotated[int, Meta(ge=1)] = 400
+    seed: Annotated[int, Meta(ge=0)] = 0
+    without: tuple[Feature, ...] = ()
+    """Features that are withheld, in training and ever after."""

@@ -1,0 +1,167 @@
+"""A first estimate of a batch's times, from physical ratios and list scheduling.
+
+Compute time is flops over core speed, and a transfer takes bytes over bandwidth. A job's *width* is the share of the
+platform that it takes up, in cores or in memory. Jobs start in turn, each as soon as there is room for it.
+"""
+
+from __future__ import annotations
+
+import heapq
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from predictors.plain import Floats, Indices
+from predictors.surrogate.batch import Amount, Batch, Positive, Request, Resources, Times, group_means, scatter
+
+BLOCK_BYTES = 1e9
+"""DCSim's default for streaming. Jobs that start together compete for the network only for their first block."""
+SHARPNESS = 4
+"""Width is a soft maximum of the two shares, since jobs differ and so either may run out first."""
+MOST_WORKLOADS = 256
+
+Quantiles = Annotated[tuple[Amount, ...], Meta(min_length=2)]
+
+
+class Habits(Struct, frozen=True, kw_only=True):
+    """What training showed of one workload."""
+
+    request: Request = Request()
+    core_factor: Positive = 1.0
+    memory_factor: Positive = 1.0
+    """The factors take what a job asks for to what it keeps from others, gaps that none can use included."""
+    places: Quantiles = (0.0, 1.0)
+    """Evenly spaced quantiles of the share of a run's jobs that start before one of these."""
+    input_bytes: Quantiles = (0.0, 0.0)
+
+
+class Physics(Struct, frozen=True, kw_only=True):
+    """The fitted constants."""
+
+    workloads: Annotated[dict[str, Habits], Meta(max_length=MOST_WORKLOADS)] = {}
+    stranger: Habits = Habits()
+    """For a workload that training did not have."""
+    knows_requests: bool = False
+    platforms: list[Resources] = []
+    compute_factor: Amount = 1.0
+    input_factor: Amount = 1.0
+    crowd_factor: Amount = 0.0
+    output_factor: Amount = 1.0
+    idle_factor: Amount = 1.0
+    """The share of its transfers during which a job does not compute."""
+
+    def habits(self, name: str) -> Habits:
+        return self.workloads.get(name, self.stranger)
+
+    def resources(self, batch: Batch) -> Resources:
+        """The platform that a batch runs on, or a `ValueError`."""
+        if batch.resources and not self.platforms:
+            raise ValueError("the model was trained without platform files, so it cannot tell how this one differs")
+        if not batch.resources and len(self.platforms) > 1:
+            raise ValueError(f"the model was trained on {len(self.platforms)} platforms, so it must be told of one")
+        return batch.resources or (self.platforms[0] if self.platforms else Resources())
+
+    def submit_times(self, batch: Batch) -> Floats:
+        """For each job."""
+        times = [batch.requests.get(name, self.habits(name).request).submit_time for name in batch.names]
+        return np.array(times, float)[batch.workload]
+
+    def shares(self, batch: Batch) -> tuple[Floats, Floats]:
+        """For each workload, the shares of the platform's cores and of its memory that a job takes up."""
+        resources, habits = self.resources(batch), [self.habits(name) for name in batch.names]
+        stated = batch.requests if self.knows_requests else {}
+        requests = [stated.get(name, one.request) for name, one in zip(batch.names, habits, strict=True)]
+        cores = np.array([one.core_factor for one in habits]) * [request.cores for request in requests]
+        memory = np.array([one.memory_factor for one in habits]) * [request.memory_bytes for request in requests]
+        return cores / resources.cores, memory / (resources.memory_bytes or np.inf)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """Each array has a value for each job."""
+
+    times: Times
+    submit: Floats
+    width: Floats
+    memory_bound: Floats
+    """How much of the width is due to memory, from 0 to 1."""
+    crowd: Floats
+    """How many other jobs start at the same moment."""
+    queue: Indices
+    """The jobs in order of starting, whether that was given or guessed."""
+
+
+def widths(cores: Floats, memory: Floats) -> tuple[Floats, Floats]:
+    """From the two shares, the width and how much of it is due to memory."""
+    larger = np.maximum(cores, memory)
+    of_cores, of_memory = (cores / larger) ** SHARPNESS, (memory / larger) ** SHARPNESS
+    return larger * (of_cores + of_memory) ** (1 / SHARPNESS), of_memory / (of_cores + of_memory)
+
+
+def ratios(batch: Batch, resources: Resources) -> tuple[Floats, Floats, Floats, Floats]:
+    """The seconds that it takes to compute, to read, to write, and to let one other job's first block pass."""
+    return (
+        batch.flops / resources.flops_per_second,
+        batch.input_bytes / resources.bytes_per_second,
+        batch.output_bytes / resources.bytes_per_second,
+        np.minimum(batch.input_bytes, BLOCK_BYTES) / resources.shared_bytes_per_second,
+    )
+
+
+def crowds(start: Floats) -> Floats:
+    _, moment, counts = np.unique(start, return_inverse=True, return_counts=True)
+    return counts[moment] - 1.0
+
+
+def estimate(physics: Physics, batch: Batch, *, start_order: bool) -> Estimate:
+    """Without `start_order`, a job starts when those of its workload do on average."""
+    computing, reading, writing, yielding = ratios(batch, physics.resources(batch))
+    compute, read = physics.compute_factor * computing, physics.input_factor * reading
+    write = physics.output_factor * writing
+    width, memory_bound = (each[batch.workload] for each in widths(*physics.shares(batch)))
+    width, submit = np.minimum(width, 1), physics.submit_times(batch)
+    duration = compute + physics.idle_factor * (read + write)
+
+    queue = np.arange(len(batch))
+    if not start_order:
+        queue = _likely_order(physics, batch)
+        # A job that is submitted after its turn must not hold up those behind it.
+        turns = _schedule(queue, np.zeros(len(batch)), width, duration)
+        queue = queue[np.argsort(np.maximum(turns, submit)[queue], kind="stable")]
+    start = _schedule(queue, submit, width, duration)
+    crowd = crowds(start)
+    if not start_order:
+        start, crowd = np.maximum(group_means(start, batch.workload), submit), group_means(crowd, batch.workload)
+
+    read = read + physics.crowd_factor * crowd * yielding
+    times = Times(start, start + compute + physics.idle_factor * (read + write), compute, read, write)
+    return Estimate(times=times, submit=submit, width=width, memory_bound=memory_bound, crowd=crowd, queue=queue)
+
+
+def _likely_order(physics: Physics, batch: Batch) -> Indices:
+    """The jobs of each workload, spread over the places in the queue that such jobs had in training."""
+    levels, places = scatter(len(batch)), np.empty(len(batch))
+    for index, name in enumerate(batch.names):
+        known, rows = physics.habits(name).places, batch.workload == index
+        places[rows] = np.interp(levels[rows], np.linspace(0, 1, len(known)), known)
+    return np.lexsort((levels, places))
+
+
+def _schedule(queue: Indices, submit: Floats, width: Floats, duration: Floats) -> Floats:
+    """Each job's start. One fits if half of it does, so that a busy platform is on average just full."""
+    running: list[tuple[float, float]] = []
+    now = used = 0.0
+    starts = []
+    for ready, share, seconds in np.column_stack((submit, width, duration))[queue].tolist():
+        now = max(now, ready)
+        while running and used + share / 2 > 1:
+            end, freed = heapq.heappop(running)
+            now, used = max(now, end), used - freed
+        heapq.heappush(running, (now + seconds, share))
+        used += share
+        starts.append(now)
+    start = np.empty(len(queue))
+    start[queue] = starts
+    return start
