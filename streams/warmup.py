@@ -11,7 +11,7 @@ from predictors.records import Event, Job
 from predictors.settings import Settings
 
 _JOBS = 400
-"""Enough for a first refit to take effect."""
+"""Enough for every learner to have taken steps, and for a first refit."""
 
 
 def warm_up(settings: Settings) -> None:
@@ -25,5 +25,8 @@ def warm_up(settings: Settings) -> None:
         engine.apply(Event(cluster=job.cluster, time=now, kind="submitted", job=job))
         job = replace(job, state="running", start_time=now + wait)
         engine.apply(Event(cluster=job.cluster, time=now + wait, kind="started", job=job))
+        if number == _JOBS - 1:
+            engine.apply(Event(cluster=job.cluster, time=now + wait + 1, kind="tick"))
+            engine.lookup(job.job_id)  # a job that has aged takes a path of its own
         job = replace(job, state="completed", end_time=now + wait + runtime, runtime_seconds=runtime)
         engine.apply(Event(cluster=job.cluster, time=now + wait + runtime, kind="ended", job=job))

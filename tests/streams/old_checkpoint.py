@@ -14,8 +14,8 @@ from tests.streams.inputs import DATA, SETTINGS, events_in, write_history
 
 FOLDER = DATA / "checkpoints"
 PATH = FOLDER / f"version-{VERSION}.json.zst"
-JOBS = 500
-SAVED_EVENTS = 1150
+JOBS = 600
+SAVED_EVENTS = 1450
 """By then trees have been fitted, and some jobs are open."""
 
 
