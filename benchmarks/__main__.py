@@ -8,19 +8,34 @@ import sys
 from pathlib import Path
 
 from benchmarks import backtest
+from predictors.settings import BASE_MEMBERS, has_torch
+
+_BASE = f"--members {','.join(BASE_MEMBERS)}"
+MODULES = {
+    "growth": "scaling growth",
+    "queue": "scaling queue",
+    "reading": "reading",
+    "tailing": "tailing",
+    "backlog": f"streaming backlog {_BASE}",
+    "latency": "streaming latency",
+    "life": f"streaming life {_BASE}",
+    "bigru": "bigru",
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--trace", type=Path, help="a log to backtest; a simulated one by default")
     parser.add_argument("--yardstick", type=Path, help="a script that prints the seconds per job to compare with")
-    parser.add_argument("--only", choices=("backtest", "growth", "queue"))
+    parser.add_argument("--only", choices=("backtest", *MODULES), action="append")
     args = parser.parse_args()
-    if args.only in (None, "backtest"):
-        backtest.report(args.trace, args.yardstick)
-    for name in ("growth", "queue"):
-        if args.only in (None, name):
-            subprocess.run([sys.executable, "-m", "benchmarks.scaling", name], check=True)
+    for name in args.only or ("backtest", *MODULES):
+        if name == "backtest":
+            backtest.report(args.trace, args.yardstick)
+        elif name == "bigru" and not has_torch():
+            print("The BiGRU's benchmark needs torch: make neural")
+        else:
+            subprocess.run([sys.executable, "-u", "-m", *f"benchmarks.{MODULES[name]}".split()], check=True)
 
 
 main()

@@ -1,4 +1,4 @@
-"""The whole `erelong backtest` command: start-up, reading, refits and writing every forecast."""
+"""The whole `erelong backtest` command: start-up, reading, refits and writing every forecast. No torch members."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from pathlib import Path
 import erelong
 from erelong.simulation import sacct
 from erelong.simulation.workload import simulate
+from predictors.settings import BASE_MEMBERS
 
 SIMULATED_JOBS = 50_000
 SAMPLE_EVERY = 20
@@ -47,6 +48,7 @@ def _run(trace: Path, folder: Path, yardstick: Path | None) -> tuple[float, int,
     A shared machine's speed wanders, so the backtest is paused now and then while the yardstick runs.
     """
     command = [sys.executable, "-m", "erelong", "backtest", str(trace), "--forecasts", str(folder / "out.jsonl")]
+    command += ["--members", ",".join(BASE_MEMBERS)]
     samples: list[float] = []
     began, paused = time.perf_counter(), 0.0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:

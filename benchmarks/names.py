@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import erelong
+from predictors.settings import BASE_MEMBERS
 
 
 def _nameless(event: erelong.Event) -> erelong.Event:
@@ -20,7 +21,7 @@ def _nameless(event: erelong.Event) -> erelong.Event:
 def main(log: Path) -> None:
     events = erelong.read_events([log], erelong.ReadOptions(), print)
     for title, replayed in (("with names", iter(events)), ("without", map(_nameless, events))):
-        sheets = erelong.replay(erelong.Engine("default"), replayed).sheets()
+        sheets = erelong.replay(erelong.Engine("default", erelong.Settings(members=BASE_MEMBERS)), replayed).sheets()
         for sheet in filter(None, map(sheets.get, ("runtime_seconds", "memory_bytes"))):
             half = sheet.part(slice(len(sheet) // 2, None))
             ours, last2 = half.figures("erelong"), half.figures("last2")

@@ -14,7 +14,8 @@ from itertools import count, islice
 import orjson
 from msgspec.structs import replace
 
-from erelong import Engine, Event, Job
+from erelong import Engine, Event, Job, Settings
+from predictors.settings import BASE_MEMBERS
 
 JOBS = 30_000
 WAITING = 100_000
@@ -68,7 +69,7 @@ def _peak_mib() -> float:
 
 def growth() -> None:
     print(f"Ten times {JOBS:,} generated jobs, with ever-new users and names")
-    engine, events = Engine("bench"), endless_events(0, _START)
+    engine, events = Engine("bench", Settings(members=BASE_MEMBERS)), endless_events(0, _START)
     for stretch in range(1, 11):
         cost = _cost(engine, list(islice(events, 3 * JOBS)))
         state = len(orjson.dumps(engine.snapshot())) / 2**20
@@ -77,7 +78,7 @@ def growth() -> None:
 
 def queue() -> None:
     print(f"With {WAITING:,} jobs waiting")
-    engine, rng = Engine("bench"), random.Random(0)
+    engine, rng = Engine("bench", Settings(members=BASE_MEMBERS)), random.Random(0)
     _cost(engine, list(islice(endless_events(0, _START), 3 * JOBS)))
     usual = _cost(engine, list(islice(endless_events(JOBS + 100, int(engine.status().now)), JOBS)))
     now = int(engine.status().now)

@@ -94,7 +94,7 @@ class Feed:
         self._capacities = dict(capacities or {})
         self._rejected = 0
         self._caught_up = self._announced = self._changed = False
-        self._active_at = self._saved_at = self._settled_at = clock()
+        self._active_at = self._ticked_at = self._saved_at = self._settled_at = clock()
         self._files: dict[str, FollowedFile] = {}
         self._poller: Poller | None = None
         self._history: History | None = None
@@ -132,7 +132,7 @@ class Feed:
             events = self._poll(now)
         if events or now < self._active_at:
             self._active_at = now
-        return self._capacity_news(events) + (events or self._tick(now))
+        return self._capacity_news(events) + events + self._tick(now)
 
     def snapshot(self) -> dict[str, Any]:
         if self._snapshot is None or (self._changed and self._may_save()):
@@ -340,16 +340,17 @@ class Feed:
         return capacity_events(before, capacities, state.cluster, moment, past=past)
 
     def _tick(self, now: float) -> list[Event]:
-        if not (self._follow and self._caught_up) or now - self._active_at < TICK_SECONDS:
+        """A busy feed ticks too, since ticks set the pace at which an engine reviews waiting jobs."""
+        if not (self._follow and self._caught_up) or abs(now - self._ticked_at) < TICK_SECONDS:
             return []
         if self._poller:
             moment = self._poller.heard_at
         elif (moment := self._ledger.latest) is not None:
             # On the log's own clock, so that following an old capture does not jump the engine by years.
             moment = min(now, moment + max(now - self._state.latest_read_at, 0))
-        if moment is None or (self._poller and moment <= self._active_at):
+        if moment is None or (self._poller and moment <= self._ticked_at <= now):
             return []
-        self._active_at = now
+        self._ticked_at = now
         return [Event(cluster=self._options.cluster, time=int(moment), kind="tick")]
 
 

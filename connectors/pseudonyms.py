@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from connectors.errors import InputError
 from connectors.lines import explained
 from connectors.source import Source
-from predictors.families import fold
+from predictors.families import fold, fold_attribute
 from predictors.records import Event, Job, Value
 
 log = logging.getLogger(__name__)
@@ -30,8 +30,6 @@ OpenSource = Callable[[dict[str, Any] | None], Source]
 _SHORTEST_KEY, _LONGEST_KEY = 16, 4096
 _FINGERPRINT = "pseudonym_key"
 _LETTERS, _DIGITS = 16, 12
-_LONGEST_CODE = 12
-"""The engine takes an attribute's text as it stands up to this length, and folds longer ones."""
 
 # A number is an amount, which models need as it is, unless its attribute's name says that it stands for someone.
 _PERSONAL = re.compile(r"(ids?|user|owner|group|account|project|member|phone)(_?(no|number))?$", re.I)
@@ -109,7 +107,7 @@ class Pseudonyms:
             return self._letters(f"attribute {name}", str(value)) if personal else value
         if name == "command":  # which stands in for the name of a job that has none
             return value and self._text("name", value, fold(value))
-        return value and self._text(f"attribute {name}", value, value if len(value) <= _LONGEST_CODE else fold(value))
+        return value and self._text(f"attribute {name}", value, fold_attribute(value))
 
     def _text(self, kind: str, exact: str, family: str) -> str:
         return f"{self._letters(kind, family)}_{self._hash(f'exact {kind}', exact) % 10**_DIGITS:0{_DIGITS}}"

@@ -47,14 +47,14 @@ class Demo:
         self._changed = False
         self._drifts = 0
 
-    async def run(self, listen: tuple[str, int], settings: Settings, stop: threading.Event, *, stay: bool) -> None:
+    async def run(self, access: Access, settings: Settings, stop: threading.Event, *, stay: bool) -> None:
         """Play to the end, or until `stop` is set."""
         with tempfile.TemporaryDirectory(prefix="erelong-demo-") as folder:
             path = Path(folder, "sacct.log")
             path.write_text(sacct.HEADER)
             options = ReadOptions(cluster=self._cluster, timezone="UTC")
             service = Service(
-                Config(state=Path(folder, "state"), access=Access(listen=listen), settings=settings),
+                Config(state=Path(folder, "state"), access=access, settings=settings),
                 partial(Feed, [path], options, partial(log.warning, "%s")),
                 on_output=self._watch,
             )

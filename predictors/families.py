@@ -30,6 +30,11 @@ def fold(name: str) -> str:
     return text
 
 
+def fold_attribute(text: str) -> str:
+    """A short text, such as a level or a code, is a value and not a counter, and stays as it is."""
+    return text if len(text) <= 12 else fold(text)
+
+
 def text_of(value: object) -> str:
     """A field as part of a key: short, and the same for 4 and 4.0."""
     if value is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 BASE_MEMBERS = ("last2", "grtp", "river")
 NEURAL_MEMBERS = ("bigru", "gat")
@@ -18,15 +18,20 @@ def has_torch() -> bool:
     return find_spec("torch") is not None
 
 
+def installed_members() -> tuple[str, ...]:
+    return MEMBER_NAMES if has_torch() else BASE_MEMBERS
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     """An engine's settings. The defaults are meant to serve every cluster.
 
-    `members` names the members whose opinions are used. `literal_grtp` makes GRTP follow its thesis to the
+    `members` names the members whose opinions are used: by default all, or without torch all that need none.
+    `literal_grtp` makes GRTP follow its thesis to the
     letter: one fixed threshold and discount, and scores that are plain discounted sums. `encoder` is what the member
     `bigru` reads its window with.
     """
 
-    members: tuple[str, ...] = BASE_MEMBERS
+    members: tuple[str, ...] = field(default_factory=installed_members)
     literal_grtp: bool = False
     encoder: Encoder = "bigru"
 

@@ -10,6 +10,8 @@ from erelong.commands import common
 from erelong.commands.groups import with_groups
 from erelong.commands.models import model_options
 from predictors.settings import Settings
+from streams.access import Access
+from streams.errors import ServiceError
 
 
 @with_groups(settings=model_options)
@@ -19,9 +21,14 @@ def demo(
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same cluster.")] = 0,
     stay: Annotated[bool, typer.Option("--stay", help="Keep serving afterwards, until Ctrl-C.")] = False,
     listen: common.Listen = "127.0.0.1:0",
+    allow_anonymous: Annotated[bool, typer.Option("--allow-anonymous", help="Let --listen be any address.")] = False,
 ) -> None:
     """Watch erelong forecast a simulated cluster, live."""
-    address = common.listen_address(listen)
+    try:
+        access = Access(listen=common.listen_address(listen), allow_anonymous=allow_anonymous)
+    except ServiceError:
+        message = "the demo has no token, so give a loopback address, or --allow-anonymous"
+        raise typer.BadParameter(message, param_hint="--listen") from None
 
     with common.stop_on_signal() as stop:
         import asyncio
@@ -29,4 +36,4 @@ def demo(
         from erelong.demo import Demo
         from erelong.simulation.workload import simulate
 
-        asyncio.run(Demo(simulate(jobs, seed), common.stdout).run(address, settings, stop, stay=stay))
+        asyncio.run(Demo(simulate(jobs, seed), common.stdout).run(access, settings, stop, stay=stay))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from predictors.families import SEPARATOR, fold, text_of
+from predictors.families import SEPARATOR, fold_attribute, text_of
 from predictors.plain import Floats, Plain
 from predictors.records import Value
 from predictors.table import Table
@@ -70,5 +70,4 @@ class Attributes:
 
 
 def _key(name: str, value: str) -> str:
-    # A short text that is all digits, such as a level or a code, is a value and not a counter.
-    return f"{text_of(name)}{SEPARATOR}{value if len(value) <= 12 else fold(value)}"
+    return f"{text_of(name)}{SEPARATOR}{fold_attribute(value)}"

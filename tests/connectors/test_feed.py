@@ -157,6 +157,15 @@ def test_ticks_keep_the_logs_own_clock(live):
     assert [(event.kind, event.time, event.sequence) for event in live.step()] == [("tick", T0 + 10, None)]
 
 
+def test_a_busy_log_gets_ticks_too(live):
+    kinds = []
+    for number in range(1, 26):
+        live.append(pending(number))
+        live.now += 1
+        kinds += [event.kind for event in live.step()]
+    assert (kinds.count("submitted"), kinds.count("tick")) == (25, 2)
+
+
 def test_ticks_never_pass_the_wall_clock(live):
     live.append(row(1, "PENDING", 10**7))
     live.drain()

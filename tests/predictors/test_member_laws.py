@@ -8,39 +8,79 @@ from msgspec.structs import replace
 
 from predictors.features import Features
 from predictors.features.scopes import scopes_of
-from predictors.members import MEMBERS, grtp, last2
-from predictors.members.base import Case
-from predictors.members.grtp import catalogues
+from predictors.members import MEMBERS
+from predictors.members.base import Case, Trained
 from predictors.records import Job
-from predictors.settings import BASE_MEMBERS, MEMBER_NAMES, Settings
-from predictors.targets import RESPONSE, RUNTIME, TARGETS
+from predictors.settings import MEMBER_NAMES, NEURAL_MEMBERS, Settings
+from predictors.targets import RESPONSE, RUNTIME, TARGETS, WAIT
 from tests.predictors.support import finished, simulated, through_json
 
 ALL = tuple(TARGETS.values())
 JOBS = simulated(300)
 
+SHRUNK = {
+    "last2": {"last2.CAPACITY": 64},
+    "grtp": {"grtp.RECORDS": 64, "grtp.catalogues.CAPACITY": 64},
+    "bigru": {
+        **{f"bigru.{name}": 40 for name in ("FIRST_CUT", "SHORTEST_GAP", "LONGEST_GAP")},
+        **{f"bigru.{name}": 0 for name in ("FIRST_DELAY", "DELAY")},
+        **{f"bigru.{name}.CAPACITY": 64 for name in ("windows", "examples")},
+        "bigru.training.BATCH": 16,
+        "bigru.training.FIRST_STEPS": 30,
+        "bigru.training.FEWEST_STEPS": 5,
+    },
+    "gat": {
+        **{f"gat.{name}": 40 for name in ("FIRST_CUT", "LONGEST_GAP", "RECENT")},
+        "gat.DELAY": 0,
+        "gat.OLDER": 8,
+        "gat.view.MOST_USERS": 64,
+        "gat.view.MOST_FINISHED": 64,
+        "gat.training.BATCH": 16,
+        "gat.training.STEPS": 12,
+        "gat.training.PERMUTED": 2,
+    },
+}
+"""Bounds and schedules small enough for a few hundred jobs to pass them."""
 
-@pytest.fixture(params=BASE_MEMBERS)
-def new(request):
+
+@pytest.fixture(params=MEMBERS)
+def new(request, monkeypatch):
+    if request.param in NEURAL_MEMBERS:
+        pytest.importorskip("torch")
+    for name, value in SHRUNK.get(request.param, {}).items():
+        monkeypatch.setattr(f"predictors.members.{name}", value)
     return lambda: MEMBERS[request.param](Settings())
 
 
 def case_of(job, features):
-    request, scopes = job.request(), scopes_of(job)
-    return Case(request, scopes, features.describe(request, scopes, float(job.submit_time or 0)), {})
+    request, scopes, now = job.request(), scopes_of(job), float(job.submit_time or 0)
+    return Case(request, scopes, features.describe(request, scopes, now), {}, now)
+
+
+def answer(opinions):
+    """A member's runtime, or its wait if it knows only waits."""
+    opinion = opinions.get(RUNTIME) or opinions.get(WAIT)
+    return opinion and opinion.value
 
 
 def teach(member, jobs, features):
-    """Each job ends before the next is submitted. Returns the runtime opinions."""
+    """Each job ends before the next is submitted, and every target comes out as its runtime. Returns the answers."""
     answers = []
     for job in jobs:
         case = case_of(job, features)
         opinions = member.predict(case, ALL)
-        answers.append(opinions[RUNTIME].value if RUNTIME in opinions else None)
-        for target in (RUNTIME, RESPONSE):
+        answers.append(answer(opinions))
+        see(member, case.job, case.now, case)
+        for target in (WAIT, RUNTIME, RESPONSE):
             member.learn(case, target, job.runtime_seconds, opinions.get(target))
-            features.learn(case.job, case.scopes, target, job.runtime_seconds, float(job.submit_time), False)
+            features.learn(case.job, case.scopes, target, job.runtime_seconds, case.now, False)
+        see(member, job, case.now, None)
     return answers
+
+
+def see(member, job, now, case):
+    if isinstance(member, Trained):
+        member.see(job.key, job, now, case)
 
 
 def test_the_table_and_the_settings_name_the_same_members():
@@ -53,14 +93,18 @@ def test_it_can_be_asked_before_it_has_learned(new):
 
 
 def test_it_learns_a_repeated_job(new):
-    answers = teach(new(), [finished(k, 1000 * k, 0, 900) for k in range(50)], Features())
+    answers = teach(new(), [finished(k, 1000 * k, 0, 900) for k in range(150)], Features())
     assert answers[-1] == pytest.approx(900, rel=0.05)
 
 
 def test_it_answers_only_what_it_is_asked(new):
     member, features = new(), Features()
     teach(member, JOBS, features)
-    assert set(member.predict(case_of(JOBS[-1], features), (RUNTIME,))) == {RUNTIME}
+    case = case_of(JOBS[-1], features)
+    known = set(member.predict(case, ALL))
+    assert known
+    for target in ALL:
+        assert set(member.predict(case, (target,))) == known & {target}
 
 
 def test_asking_changes_nothing(new):
@@ -88,9 +132,7 @@ def test_saving_and_loading_changes_nothing(new):
     assert twin.snapshot() == member.snapshot()
 
 
-def test_its_memory_is_bounded(new, monkeypatch):
-    for module, bound in ((last2, "CAPACITY"), (catalogues, "CAPACITY"), (grtp, "RECORDS")):
-        monkeypatch.setattr(module, bound, 64)
+def test_its_memory_is_bounded(new):
     member, features, sizes = new(), Features(), []
     for first in (1000, 1300):
         jobs = [finished(k, k, 0, 100, user=f"user {k}", attributes={f"a{k}": k}) for k in range(first, first + 300)]
@@ -106,9 +148,14 @@ def test_fields_may_appear_and_vanish(new):
     assert all(400 < answer < 700 for answer in answers[60:])
 
 
-def test_it_learns_from_a_job_first_seen_finished(new):
+def test_it_takes_in_a_job_first_seen_finished(new):
+    """That is no example, so a member that must be trained needs some of those first."""
     member, features = new(), Features()
-    job = finished(1, 0, 0, 900)
+    if isinstance(member, Trained):
+        teach(member, [finished(k, 1000 * k, 0, 900) for k in range(100)], features)
+    job = finished("late", 200_000, 0, 900)
     member.learn(Case(job.request(), scopes_of(job), None, {}), RUNTIME, 900, None)
-    features.learn(job, scopes_of(job), RUNTIME, 900, 900.0, False)
-    assert member.predict(case_of(job, features), ALL)[RUNTIME].value == pytest.approx(900, rel=0.2)
+    features.learn(job, scopes_of(job), RUNTIME, 900, 200_900.0, False)
+    see(member, job, 200_900.0, None)
+    following = case_of(finished("next", 201_000, 0, 900), features)
+    assert answer(member.predict(following, ALL)) == pytest.approx(900, rel=0.2)

@@ -1,0 +1,80 @@
+"""`erelong trainer` beside a worker, on a real broker."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from predictors.engine import Engine
+from predictors.records import Event, Forecast, Release, convert, decode, encode
+from predictors.training import Lesson, seal
+from streams.exchange import Exchange, new_producer, pack_lesson, send_chunked, unpack_lesson, weights_key
+from tests.predictors.support import events_of, simulated
+from tests.processes import erelong
+from tests.streams.inputs import SETTINGS
+from tests.streams.pipeline import Pipeline
+
+MODEL = "trees.runtime_seconds"
+
+
+@pytest.fixture
+def kafka(brokers, prefix, tmp_path, start):
+    return Pipeline(brokers, prefix, tmp_path, start).create()
+
+
+def test_a_lesson_travels_whole_or_not_at_all():
+    lesson = Lesson("c", MODEL, 3, {"logs": np.arange(5.0)})
+    packed = pack_lesson(lesson)
+    again = unpack_lesson(packed)
+    assert (again[:3], again.arrays["logs"].tolist()) == (lesson[:3], [0, 1, 2, 3, 4])
+    for damaged in (b"", b"{}\n", packed[:-12], packed.replace(b"\n", b"\n\0", 1)):
+        with pytest.raises(ValueError, match=r"not a lesson|does not match"):
+            unpack_lesson(damaged)
+
+
+def test_weights_are_found_by_their_hash_however_far_back(kafka):
+    sealed = [seal({"weights": np.full(150_000 if k == 0 else 3, k)}) for k in range(120)]
+    with closing(new_producer(kafka.brokers)) as producer, closing(Exchange(kafka.brokers, kafka.topics)) as exchange:
+        for data, sha256 in sealed:
+            send_chunked(producer, kafka.topics.releases, weights_key("c", sha256), data)
+        for data, sha256 in (sealed[0], sealed[-1]):
+            assert exchange.weights("c", sha256) == data
+        assert exchange.weights("c", "0" * 64) is None
+
+
+def test_a_worker_uses_a_trainers_releases_and_does_without_it_when_it_dies(kafka, start):
+    events = events_of(simulated(1500))
+    worker, trainer = kafka.worker(), start("trainer", *kafka.options, "--device", "cpu")
+
+    def model():
+        return worker.ready().status("c")["models"][MODEL]
+
+    # Up to just after the first cut, so that the trainer's answer comes before the worker's own fit is due.
+    engine = Engine("c", SETTINGS)
+    for first_cut, event in enumerate(events, 1):  # noqa: B007
+        engine.apply(event)
+        if any(lesson.model == MODEL for lesson in engine.take_lessons()):
+            break
+    kafka.produce_events(events[:first_cut])
+    worker.until(lambda: model()["released"] == 1)
+    assert f"c: {MODEL}, lesson 1: released" in trainer.until(lambda: MODEL in trainer.log and trainer.log)
+    trainer.stop()
+
+    forged = Event(cluster="c", time=1, kind="release", release=Release(model=MODEL, cut=1, sha256="f" * 64))
+    kafka.produce_events([forged, *events[first_cut:]])
+    assert model()["refits"] > model()["released"] == 1
+    [rejection] = kafka.records(kafka.topics.rejected)
+    assert "is missing" in rejection["reason"]
+
+    engine, replayed = Engine("c", SETTINGS), {}
+    with closing(Exchange(kafka.brokers, kafka.topics)) as exchange:
+        for line in (line for message in kafka.messages(kafka.topics.events) for line in message.value.split(b"\n")):
+            if line != encode(forged):
+                event = decode(line, Event)
+                weights = event.release and event.release.sha256 and exchange.weights("c", event.release.sha256)
+                replayed |= {one.id: one for one in engine.apply(event, weights) if isinstance(one, Forecast)}
+    assert {one["id"]: convert(one, Forecast) for one in kafka.records(kafka.topics.forecasts)} == replayed
+
+
+def test_an_unknown_device_is_bad_usage():
+    assert "abacus" in erelong("trainer", "--brokers", "127.0.0.1:1", "--device", "abacus", expect=2).stderr
