@@ -1,17 +1,29 @@
 # Each target sets up what it needs in .venv. Choose the interpreter with `make PYTHON=python3.12`.
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test check bench broker
+.PHONY: demo test test-htcondor chaos check bench broker neural
 
-demo: .venv/.has-erelong
+demo: $(VENV)/.has-erelong
 	$(BIN)/erelong demo
 
-test: .venv/.has-test
-	$(BIN)/pytest
+# The torch members' tests skip unless `make neural` has been run.
+test: $(VENV)/.has-test
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-check: .venv/.has-check
+# It needs root and debootstrap, and builds a small Debian system with HTCondor in CONDOR_ROOT.
+CONDOR_ROOT ?= /var/tmp/erelong-condor-root
+
+test-htcondor: $(VENV)/.has-test
+	tests/sandbox/condor-root.sh $(CONDOR_ROOT)
+	ERELONG_TEST_CONDOR_ROOT=$(CONDOR_ROOT) $(BIN)/pytest tests/live/test_htcondor.py
+
+chaos: $(VENV)/.has-test
+	$(BIN)/python -u -m tests.chaos
+
+check: $(VENV)/.has-check $(VENV)/.has-neural
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -21,24 +33,26 @@ check: .venv/.has-check
 TRACE ?= $(wildcard ../shared/traces/SDSC-BLUE-*.swf.xz)
 YARDSTICK ?= $(wildcard ../shared/yardstick.py)
 
-bench: .venv/.has-erelong
-	$(BIN)/python -m benchmarks $(TRACE:%=--trace %) $(YARDSTICK:%=--yardstick %) $(ONLY:%=--only %)
+bench: $(VENV)/.has-erelong
+	$(BIN)/python -u -m benchmarks $(TRACE:%=--trace %) $(YARDSTICK:%=--yardstick %) $(ONLY:%=--only %)
 
 broker: $(BIN)/pip
 	@exec $(BIN)/python -u -m tests.broker
 
+neural: $(VENV)/.has-neural
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 	  echo "erelong needs Python 3.11 or later, which '$(PYTHON)' is not. Name one: make PYTHON=python3.11" >&2; exit 1; }
-	@$(PYTHON) -m venv .venv || { \
-	  echo "Could not create .venv. On Debian and Ubuntu, install python3-venv." >&2; exit 1; }
+	@$(PYTHON) -m venv $(VENV) || { \
+	  echo "Could not create $(VENV). On Debian and Ubuntu, install python3-venv." >&2; exit 1; }
 
-.venv/.has-erelong: pyproject.toml constraints.txt | $(BIN)/pip
-	@echo "Installing erelong into .venv"
+$(VENV)/.has-erelong: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing erelong into $(VENV)"
 	@$(INSTALL) --editable .
 	@touch $@
 
-.venv/.has-test .venv/.has-check: .venv/.has-%: .venv/.has-erelong
-	@echo "Installing the $* tools into .venv"
+$(VENV)/.has-test $(VENV)/.has-check $(VENV)/.has-neural: $(VENV)/.has-%: $(VENV)/.has-erelong
+	@echo "Installing the extra '$*' into $(VENV)"
 	@$(INSTALL) --editable '.[$*]'
 	@touch $@
