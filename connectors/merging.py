@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,6 +13,8 @@ from msgspec.structs import asdict, replace
 
 from connectors.story import ENDED, RETURN_SECONDS, RUNNING, SLACK_SECONDS, SUMMARISED, WAITING, Story, is_same_attempt
 from predictors.records import Job
+
+log = logging.getLogger(__name__)
 
 _DIGITS = re.compile(r"[0-9]+")
 _OUTCOMES = ("cpu_seconds", "memory_used_bytes")
@@ -39,10 +43,40 @@ def last_fact(job: Job) -> float:
 
 def _by_key(stories: Iterable[Story]) -> list[Story]:
     known: dict[str, Story] = {}
+    clashes: set[str] = set()
     for story in stories:
         key = story.job.key
-        known[key] = _merge(known[key], story) if key in known else story
+        while (seen := known.get(key)) and (runs := _in_turn(seen, story)):
+            known[key], story = runs
+            key = story.job.key
+        if seen and seen.stage == story.stage == ENDED and _started_apart(seen.job, story.job):
+            clashes.add(story.job.job_id)
+        known[key] = _merge(seen, story) if seen else story
+    if clashes:
+        log.warning(
+            "Records of different runs share a job id and a submit time, so only the last to end is kept. "
+            "Ids affected: %d, such as %r. If they are tasks of an array, export an id for each.",
+            len(clashes),
+            min(clashes),
+        )
     return list(known.values())
+
+
+def _in_turn(one: Story, other: Story) -> tuple[Story, Story] | None:
+    """Two attempts, if the log left the second with the first one's submit time. It gets that of the requeue."""
+    first, second = sorted((one, other), key=lambda story: story.job.start_time or math.inf)
+    submit, start, end = first.job.submit_time, second.job.start_time, first.job.end_time
+    if submit is None or start is None or end is None or start == first.job.start_time:
+        return None
+    if not (first.interrupted or first.job.attempt < second.job.attempt) or start < end:
+        return None
+    again = _as_submitted(second, max(end, submit + 1))
+    eligible = again.job.eligible_time and max(again.job.eligible_time, again.job.submit_time or 0)
+    return first, replace(again, job=replace(again.job, eligible_time=eligible))
+
+
+def _started_apart(one: Job, other: Job) -> bool:
+    return bool(one.start_time and other.start_time and abs(one.start_time - other.start_time) > SLACK_SECONDS)
 
 
 def _add_source(stories: list[Story], source: Sequence[Story]) -> None:

@@ -53,7 +53,7 @@ MOST_RANGES = 10_000
 _STEP_SECONDS = 10
 
 _STATE = slice(COLUMNS.index("State"), COLUMNS.index("Start"))
-_REQUEST, _MEMORY, _END = map(COLUMNS.index, ("ReqTRES", "ReqMem", "End"))
+_REQUEST, _END = map(COLUMNS.index, ("ReqTRES", "End"))
 _NUMBER = re.compile(r"[0-9]+")
 
 
@@ -288,11 +288,9 @@ class Accounting(SlurmPoller):
         """Given `ranges`, the waiting rest of an array is entered there, and is read only if its state has changed."""
         for group in _with_steps(rows(output, len(COLUMNS))):
             row = group[0]
-            if not row[_REQUEST]:
-                # A step can reach the database before its job, which then has a stand-in row for a few seconds.
-                if not row[_END].isdecimal() or self._clock() - int(row[_END]) < _STEP_SECONDS:
-                    continue
-                row[_MEMORY] = ""  # which is then printed as 2^64
+            # A step can reach the database before its job, which then has a stand-in row for a few seconds.
+            if not row[_REQUEST] and (not row[_END].isdecimal() or self._clock() - int(row[_END]) < _STEP_SECONDS):
+                continue
             known = False
             if ranges is not None and "[" in row[0]:
                 ranges[row[1]] = row[_STATE]

@@ -67,7 +67,7 @@ class Site:
             self.saved = json.loads(json.dumps(self.feed.snapshot()))
         return events
 
-    def run(self, seconds=10, **options):
+    def run(self, seconds=10, *, ticks=False, **options):
         """The events of so many seconds, in which commands take no time."""
         (self.folder / "jobs.json").write_text(json.dumps(list(self.jobs.values())))
         events, end, quiet = [], self.now + seconds, 0
@@ -78,7 +78,7 @@ class Site:
                 self.command.wait()
             elif quiet >= 5:
                 self.now, quiet = self.now + 1, 0
-        return events
+        return [event for event in events if ticks or event.kind != "tick"]
 
 
 @pytest.fixture
@@ -205,16 +205,16 @@ def test_an_array_is_its_tasks_and_a_requeue_is_another_attempt(live):
 @pytest.mark.parametrize("trouble", ["fail", "fail quietly", "cut"])
 def test_a_failed_poll_is_an_error_that_stops_ticks_and_backs_off(live, trouble, caplog):
     live.put(101)
-    assert [event.kind for event in live.run(30)] == ["submitted", "tick", "tick"]
+    assert [event.kind for event in live.run(30, ticks=True)] == ["submitted", "tick", "tick", "tick"]
     live.calls()
     live.trouble(trouble)
-    assert live.run(300) == []
+    assert live.run(300, ticks=True) == []
     assert len(live.calls()) <= 10
     assert re.findall(r"asking again in (\d+) s", caplog.text) == ["20", "40", "80", "120", "120"]
 
     live.put(102, "COMPLETED", live.now - 100, live.now - 90, live.now - 80)
     live.trouble("")
-    told = [(event.kind, event.retrospective) for event in live.run(100)]
+    told = [(event.kind, event.retrospective) for event in live.run(100, ticks=True)]
     assert told[:4] == [("submitted", True), ("started", True), ("ended", True), ("tick", False)]
 
 

@@ -197,3 +197,61 @@ def test_a_column_is_an_attribute_only_if_declared():
     assert by_attempt(declared)["16", 1].attributes["Comment"] == "user note"
     with pytest.raises(InputError, match="MaxRSS is not known until"):
         jobs_of(path, options=ReadOptions(known_at_submit=("MaxRSS",)))
+
+
+def job_with(write, **columns):
+    header = f"JobID|State|Submit|Start|End|{'|'.join(columns)}\n"
+    (job,) = jobs_of(write(f"{header}1|COMPLETED|{T0}|{T0}|{T0 + 60}|{'|'.join(columns.values())}\n"))
+    return job
+
+
+@pytest.mark.parametrize(
+    ("columns", "wanted"),
+    [
+        ({"ReqMem": "18446744073709551616.00M"}, {"memory_requested_bytes": None}),
+        ({"AllocNodes": "4", "ReqMem": "1Mn"}, {"nodes": 4, "memory_requested_bytes": 4 * MIB}),
+        ({"AllocTRES": "cpu=4,gres/gpu=2,node=1"}, {"cpus": 4, "gpus": 2, "nodes": 1}),
+        ({"ReqTRES": "cpu=1", "AllocTRES": "cpu=64,gres/gpu=4"}, {"cpus": 1, "gpus": 0}),
+        ({"ReqTRES": "cpu=1,node=2", "ReqGRES": "gpu:l4:2,mic:1"}, {"gpus": 4}),
+        ({"ReqTRES": "cpu=1,gres/gpu=2", "ReqGRES": "gpu:2"}, {"gpus": 2}),
+        ({"Timelimit": "1-12"}, {"time_limit_seconds": 36 * 3600}),
+        ({"Timelimit": "NOT_SET"}, {"time_limit_seconds": None}),
+        ({"TimelimitRaw": "4294967295"}, {"time_limit_seconds": None}),
+    ],
+)
+def test_other_ways_to_state_a_request(write, columns, wanted):
+    job = job_with(write, **columns)
+    assert {name: getattr(job, name) for name in wanted} == wanted
+
+
+def test_a_state_that_was_cut_short(write):
+    jobs = jobs_of(write(HEADER + row(1, "OUT_OF_ME+", 0, 1, 2) + row(2, "CANCELLED+", 0, 1, 2)))
+    assert [job.state for job in jobs] == ["out_of_memory", "cancelled"]
+
+
+@pytest.mark.parametrize("script", ["a\n2|wc\nb", "a\ncat b | wc", "a | b\nc | d", "a\n2>&1 | tee c", "a\nsacct: b"])
+def test_a_line_of_a_script_is_not_taken_for_a_row(write, script):
+    rest = f"COMPLETED|{T0}|{T0}|{T0 + 60}\n"
+    text = f"JobID|SubmitLine|User|State|Submit|Start|End\n1|sbatch --wrap {script}|ann|{rest}3|sbatch x|bob|{rest}"
+    assert [(job.job_id, job.user) for job in jobs_of(write(text))] == [("1", "ann"), ("3", "bob")]
+
+
+def test_attempts_that_share_a_submit_time_are_all_kept(write):
+    rows = [row(1, "REQUEUED", 0, 10, 20), row(1, "NODE_FAIL", 0, 30, 45), row(1, "COMPLETED", 0, 50, 90)]
+    for order in permutations(rows):
+        jobs = jobs_of(write(HEADER + "".join(order * 2)))
+        found = [(job.attempt, job.submit_time - T0, job.eligible_time - T0, job.runtime_seconds) for job in jobs]
+        assert found == [(1, 0, 0, 10), (2, 20, 20, 15), (3, 45, 45, 40)]
+
+
+def test_runs_that_cannot_be_told_apart_get_a_warning(write, caplog):
+    (job,) = jobs_of(write(HEADER + row(7, "COMPLETED", 0, 10, 90) + row(7, "COMPLETED", 0, 30, 60)))
+    assert job.runtime_seconds == 80
+    assert "Ids affected: 1, such as '7'" in caplog.text
+
+
+def test_elapsed_tells_which_of_a_repeated_hour_a_job_started_in(write):
+    times = "|".join(f"2024-10-27T{clock}:00" for clock in ("01:40", "02:50", "03:10"))
+    path = write(f"JobID|State|Submit|Start|End|Elapsed\n1|COMPLETED|{times}|00:20:00\n")
+    (job,) = jobs_of(path, options=ReadOptions(timezone="Europe/Berlin"))
+    assert (job.start_time - job.submit_time, job.end_time - job.start_time) == (130 * 60, 20 * 60)

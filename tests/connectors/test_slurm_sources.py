@@ -227,3 +227,8 @@ def test_a_followed_kafka_dump_tells_the_start_and_then_the_end(run):
     run.start().drain()
     run.append(json.dumps(KAFKA | {"state": "RUNNING"}) + "\n" + json.dumps(KAFKA) + "\n")
     assert outline(run.start().drain()) == [("started", "41"), ("ended", "41")]
+
+
+def test_a_kafka_record_with_a_start_and_no_end_is_of_a_running_job(write):
+    record = {name: value for name, value in KAFKA.items() if name not in ("@end", "state", "exit_code")}
+    assert [job.state for job in jobs_of(write(json.dumps(record)))] == ["running"]

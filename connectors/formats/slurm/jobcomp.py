@@ -135,6 +135,8 @@ def _kafka_row(record: dict[str, Any]) -> dict[str, str]:
         column: str(value).strip() if isinstance(value := record.get(name), str | int | float) else ""
         for column, (_, name) in _NAMES.items()
     }
+    if row["start"] and not row["end"]:
+        row["state"] = "RUNNING"  # the record of a start has only some of the fields
     if "nodes" in record and not row["nodelist"]:
         row["nodelist"] = "(null)"
     try:

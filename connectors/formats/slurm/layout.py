@@ -114,8 +114,16 @@ class Layout:
 
     def begins_row(self, text: str) -> bool:
         """Whether a line is the start of a row, and not more of the text in the row before."""
-        if self.is_whole(text):
-            return True
+        return self.is_whole(text) or self._opens_as_row(text)
+
+    def completes(self, row: str, text: str) -> bool:
+        """Whether a line is more of a row that stops short in its text, even if it could pass for another row."""
+        reached = self.names[: row.count(self.delimiter) + 1]
+        if self.is_whole(row) or _FREE_TEXT.keys().isdisjoint(reached):
+            return False
+        return not self._opens_as_row(text) or (reached[-1] in _FREE_TEXT and not self.is_whole(text))
+
+    def _opens_as_row(self, text: str) -> bool:
         index = self._first_shaped
         parts = text.split(self.delimiter, index + 1)
         return len(parts) > index + 1 and bool(_SHAPES[self.names[index]].fullmatch(parts[index].strip('" ')))

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -30,8 +30,25 @@ _OUTCOME = re.compile(
 )
 _HOLD_REASONS = {"JobHeldUser", "JobHeldAdmin", "Dependency", "DependencyNeverSatisfied", "BeginTime"}
 _NO_NODES = ("none assigned", "(null)")
+_UNSET_MEMORY = re.compile(r"18446744073709551\d{3}")
+"""2^64 MiB, which is how sacct prints a request that has not reached the database yet."""
 _TASK_DELAY_SECONDS = 5
 """An array's tasks become eligible only when the scheduler first looks at them, though nothing holds them."""
+
+
+class _Request(NamedTuple):
+    """The columns that tell of resources."""
+
+    reqtres: str
+    reqgres: str
+    reqcpus: str
+    reqnodes: str
+    reqmem: str
+    alloctres: str
+    ncpus: str
+    alloccpus: str
+    nnodes: str
+    allocnodes: str
 
 
 class RowReader:
@@ -54,7 +71,9 @@ class RowReader:
             return itemgetter(*(places.get(column, -1) for column in columns))
 
         self._labels = pick("user", "uid", "jobname", "partition", "account", "qos", "cluster", "reason", "jobidraw")
-        self._request = pick("reqtres", "reqcpus", "ncpus", "alloccpus", "reqnodes", "nnodes", "reqmem")
+        # An allocation stands in only for a request that the file lacks.
+        unread = "alloctres" if "reqtres" in places else None
+        self._request = pick(*("?" if column == unread else column for column in _Request._fields))
         self._numbers = pick("state", "timelimit", "timelimitraw", "restarts", "priority", "totalcpu")
         self._times = pick("submit", "eligible", "start", "end")
         self._course = pick("elapsedraw", "elapsed", "suspended", "nodelist", "alloctres")
@@ -114,7 +133,7 @@ class RowReader:
             raw_id = array_id
         elif "+" in job_id and not raw_id:
             raw_id = str(sum(map(int, job_id.split("+"))))
-        cpus, nodes, gpus, memory = _resources(*self._request(values))
+        cpus, nodes, gpus, memory = _resources(self._request(values))
         status, limit, limit_minutes, restarts, priority, cpu_time = self._numbers(values)
         limit = _limit(limit, limit_minutes)
         word, said = _state(status)
@@ -187,6 +206,8 @@ class RowReader:
         eligible = submit if released == submitted else self._time("eligible", released, submit)
         start = self._time("start", started, submit)
         end = self._time("end", ended, (start or submit) + (elapsed or 0))
+        if start and end and elapsed is not None and end - start - elapsed >= 3600:
+            start = self._time("start", started, end - elapsed)  # the later of the two, if the clocks went back
 
         if state == "requeued" and end is None:
             state = "pending"  # the row of the next attempt, just after the requeue
@@ -254,14 +275,18 @@ def _declared(options: ReadOptions) -> dict[str, str]:
 
 
 @lru_cache(maxsize=2**12)
-def _resources(
-    request: str, cpus_asked: str, cpus_given: str, cpus_allocated: str, nodes_asked: str, nodes_given: str, size: str
-) -> tuple[int | None, int | None, int | None, int | None]:
+def _resources(texts: tuple[str, ...]) -> tuple[int | None, int | None, int | None, int | None]:
     """The CPUs, nodes, GPUs and memory requested."""
-    cpus, nodes, gpus, total = _read("reqtres", _requested, request)
-    cpus = _count("reqcpus", cpus_asked) or cpus or _count("ncpus", cpus_given) or _count("alloccpus", cpus_allocated)
-    nodes = _read("reqnodes", slurm.node_count, nodes_asked) or nodes
-    nodes = nodes or _read("nnodes", slurm.node_count, nodes_given)
+    row = _Request(*texts)
+    cpus, nodes, gpus, total = _read("reqtres", _requested, row.reqtres)
+    cpus_given, nodes_given, gpus_given, _ = _read("alloctres", _requested, row.alloctres)
+    cpus = _count("reqcpus", row.reqcpus) or cpus or _count("ncpus", row.ncpus)
+    cpus = cpus or _count("alloccpus", row.alloccpus) or cpus_given
+    nodes = _read("reqnodes", slurm.node_count, row.reqnodes) or nodes or _read("nnodes", slurm.node_count, row.nnodes)
+    nodes = nodes or _count("allocnodes", row.allocnodes) or nodes_given
+    gpus = gpus_given if gpus is None else gpus
+    gpus = gpus or (nodes or 1) * _read("reqgres", slurm.gres_gpus, row.reqgres) or gpus
+    size = "" if _UNSET_MEMORY.match(row.reqmem) else row.reqmem
     # Before Slurm 21.08, ReqMem ends in c (for each CPU) or n (for each node).
     shares = {"c": cpus or 0, "n": nodes or 1}.get(size[-1:].lower(), 1)
     memory = shares * (_read("reqmem", lambda _: slurm.amount(size, "M"), size) or 0) or total
@@ -285,6 +310,8 @@ def _state(text: str) -> tuple[str, str]:
 @lru_cache(maxsize=2**12)
 def _limit(clock: str, minutes: str) -> float | None:
     seconds = _read("timelimit", slurm.duration, clock) or 60 * (_count("timelimitraw", minutes) or 0)
+    if seconds in (60 * slurm.NO_VALUE, 60 * (slurm.NO_VALUE + 1)):
+        return None
     if seconds > slurm.LONGEST_SECONDS:
         raise ValueError(f"column timelimitraw: {excerpt(minutes)} is impossibly long")
     return seconds or None

@@ -21,7 +21,7 @@ from connectors.times import AmbiguousDateError, DateOrder
 _MOST_LINES, _MOST_UNDATED_ROWS = 5_000, 200_000
 # A comment, a rule, a prompt, a message or a count of rows, as terminals and other programs leave them.
 _REMARK = re.compile(
-    r"[#$>*=_(\[-]|\S+@\S+|[\w .-]+: |(total|sum|end|page|generated|exported|source|note)\b|\d+ (row|job|record)", re.I
+    r"[#$>*=_(\[`-]|\S+@\S+|[\w .-]+: |(total|sum|end|page|generated|exported|source|note)\b|\d+ (row|job|record)", re.I
 )
 
 
@@ -56,32 +56,18 @@ class SacctParser:
         self._layout: Layout | None = None
         self._rows = RowReader((), ReadOptions())
         self._ready: list[Story] = []
+        self._row_is_whole = False
         if state.columns:
             self._use(state.columns, state.delimiter)
             self._rows.date_order = state.date_order or options.date_order
 
     def feed(self, text: str, line: int) -> Sequence[Story]:
-        state = self._state
-        if text[:1].isdigit() and self._layout and self._layout.is_whole(text):
-            self._begin_row(text, line)  # nearly every line, so it is spared the checks below
-        elif not text.strip(f'| \t\x1f"{state.delimiter}'):
-            self._blank(text, line)
-        elif header := header_of(text):
-            self._end_row()
-            if header != (state.columns, state.delimiter):
-                self._end_job()
-                self._use(*header)
-        elif text.startswith("sacct: "):
-            self._reject(line, f"a message from sacct, not a row: {excerpt(text)}")
-        elif (layout := self._layout or self._layout_from_options(text)) is None:
-            self._reject(line, "no usable header comes before this line; if the file has none, give --fields")
-        elif layout.begins_row(text):
-            self._begin_row(text, line)
-        elif self._continues_row(layout, text, line):
-            state.row += f"\n{text}"
+        if self._row_is_whole and text[:1].isdigit() and self._layout and self._layout.is_whole(text):
+            self._begin_row(text, line)  # nearly every line, so it is spared the checks
         else:
-            state.gap = True
-            self._reject(line, f"not a row of {len(layout.names)} fields: {excerpt(text)}")
+            self._place(text, line)
+            row = self._state.row
+            self._row_is_whole = not row or bool(self._layout and self._layout.is_whole(row))
         return self._take()
 
     def flush(self, *, final: bool) -> Sequence[Story]:
@@ -93,6 +79,29 @@ class SacctParser:
 
     def snapshot(self) -> Any:
         return msgspec.to_builtins(replace(self._state, date_order=self._rows.date_order))
+
+    def _place(self, text: str, line: int) -> None:
+        state = self._state
+        if not text.strip(f'| \t\x1f"{state.delimiter}'):
+            self._blank(text, line)
+        elif header := header_of(text):
+            self._end_row()
+            if header != (state.columns, state.delimiter):
+                self._end_job()
+                self._use(*header)
+        elif text.startswith("sacct: ") and (self._row_is_whole or state.delimiter not in text):
+            self._reject(line, f"a message from sacct, not a row: {excerpt(text)}")
+        elif (layout := self._layout or self._layout_from_options(text)) is None:
+            self._reject(line, "no usable header comes before this line; if the file has none, give --fields")
+        elif self._has_room(line) and layout.completes(state.row, text):
+            state.row += f"\n{text}"
+        elif layout.begins_row(text):
+            self._begin_row(text, line)
+        elif self._continues_row(layout, text, line):
+            state.row += f"\n{text}"
+        else:
+            state.gap = True
+            self._reject(line, f"not a row of {len(layout.names)} fields: {excerpt(text)}")
 
     def _use(self, columns: list[str], delimiter: str) -> None:
         self._refuse_undated()

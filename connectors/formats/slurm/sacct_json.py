@@ -19,8 +19,6 @@ from connectors.options import ReadOptions
 from connectors.story import Story
 
 _SIGN = re.compile(r'"allocation_nodes"\s*:|"openapi\\?/(dbv0|slurmdbd)|"kill_request_user"\s*:|^\s*"sacct",$')
-_NO_VALUE = 2**32 - 2
-"""Slurm's numbers for unset and for unlimited begin here."""
 _DECIDING_FLAGS = ("RESIZING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "REVOKED", "RESV_DEL_HOLD")
 
 _TEXTS = {
@@ -84,7 +82,7 @@ def _row(job: dict[str, Any]) -> list[str]:
     requested = _resources(job, "tres.requested")
     return [
         *(_text(job, path).strip() for path in _TEXTS.values()),
-        *("" if time.isdecimal() and int(time[:20]) >= _NO_VALUE else time for time in times),
+        *("" if time.isdecimal() and int(time[:20]) >= slurm.NO_VALUE else time for time in times),
         _job_id(job),
         _state(_at(job, "state.current")),
         f"{status if signal == '0' else 0}:{signal}",

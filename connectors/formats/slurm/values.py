@@ -14,9 +14,11 @@ from predictors.records import State
 
 LARGEST_ARRAY = 100_000
 LONGEST_SECONDS, LARGEST_AMOUNT = 10**11, 10**18
+NO_VALUE = 2**32 - 2
+"""Slurm's numbers for unset and for unlimited begin here."""
 
 UNKNOWN = frozenset(
-    {"", "unknown", "none", "n/a", "invalid", "(null)", "unlimited", "partition_limit", "infinite"}
+    {"", "unknown", "none", "n/a", "invalid", "(null)", "unlimited", "partition_limit", "infinite", "not_set"}
     | {"na", "nan", "null", "-"}  # as other programs write it, on the way
 )
 JOB_ID = re.compile(r"(?P<job>(?P<base>\d{1,20})(?:_(?P<task>\d{1,10}|\[[^\]]*\]?)|\+\d{1,10})?)(?P<step>\.\S+)?", re.A)
@@ -61,10 +63,12 @@ INTERRUPTIONS = frozenset({"REQUEUED", "RESIZING", "PREEMPTED", "NODE_FAIL", "BO
 
 def state_word(text: str) -> str:
     """The key of `STATES`, from such as `CANCELLED by 1001`."""
-    word = text.partition(" ")[0].rstrip("+").upper()
-    if word not in STATES:
+    word = text.partition(" ")[0].upper()
+    # A narrow column cuts a word short, and marks that with a plus.
+    fitting = [each for each in STATES if each == word or (word.endswith("+") and each.startswith(word[:-1]))]
+    if len(fitting) != 1:
         raise ValueError("is not a job state")
-    return word
+    return fitting[0]
 
 
 def time(text: str, zone: ZoneInfo | None, not_before: float = 0, order: DateOrder | None = None) -> int | None:
@@ -98,13 +102,13 @@ def _whole_hours(text: str) -> int | None:
 
 
 def duration(text: str) -> float | None:
-    """Seconds, from `[days-][hours:]minutes:seconds` or `days-hours:minutes`."""
+    """Seconds, from `[days-][hours:]minutes:seconds` or `days-hours[:minutes]`."""
     rest = _IN_HOUR.get(text[-6:])
     if rest is not None and len(text) < 18 and (whole_hours := _whole_hours(text[:-6])) is not None:
         return 3600 * whole_hours + rest
     if text.lower() in UNKNOWN:
         return None
-    if not (match := DURATION.fullmatch(text)):
+    if not (match := DURATION.fullmatch(f"{text}:00" if "-" in text and ":" not in text else text)):
         raise ValueError("is not a duration such as 1-06:00:00")
     days, hours, minutes, seconds = match.groups("0")
     if match[1] and not match[2] and seconds.isdecimal():
@@ -153,6 +157,12 @@ def gpus(tres: dict[str, str]) -> int:
     if "gres/gpu" in tres:
         return amount(tres["gres/gpu"]) or 0
     return sum(amount(count) or 0 for name, count in tres.items() if name.startswith("gres/gpu:"))
+
+
+def gres_gpus(text: str) -> int:
+    """The GPUs a node, from such as `gpu:l4:2`. Before Slurm 20.11, `ReqGRES` was often the only count of them."""
+    entries = (entry.split(":") for entry in text.lower().split(","))
+    return sum(int(parts[-1]) if parts[-1].isdecimal() else 1 for parts in entries if parts[0] == "gpu")
 
 
 def array_tasks(text: str) -> list[int]:
