@@ -25,7 +25,7 @@ _NO_ATTRIBUTES: dict[str, Value] = {}
 
 
 def recognises(text: str, options: ReadOptions) -> bool:
-    words = text.split()
+    words = _words(text)
     return bool(_HEADER.match(text)) or (len(words) == _FIELDS and all(map(_NUMBER.fullmatch, words)))
 
 
@@ -36,14 +36,11 @@ class SwfParser:
         self._parts_repeat: bool = bool(saved and saved["parts_repeat"])
 
     def feed(self, text: str, line: int) -> Sequence[Story]:
-        words = text.split()
-        if not words:
-            return ()
-        if words[0][0] == ";":
+        if text.lstrip()[:1] in ("", ";"):
             self._comment(text)
             return ()
         try:
-            numbers = _numbers(words)
+            numbers = _numbers(_words(text))
             if self._parts_repeat and numbers[10] in _PARTS:
                 return ()
             return (Story(self._job(numbers), line),)
@@ -107,10 +104,19 @@ class SwfParser:
             cpu_seconds=cpu_seconds,
             memory_requested_bytes=memory_requested,
             memory_used_bytes=memory_used,
-            state=_STATES.get(status, "failed") if ran else "cancelled",
+            state=_STATES.get(status, "failed") if ran or status in (0, 1) else "cancelled",
             attributes=_NO_ATTRIBUTES,
             results=_results(status, allocated, preceding, think),
         )
+
+
+def _words(text: str) -> list[str]:
+    """A spreadsheet saves the fields between semicolons or commas."""
+    words = text.split()
+    if len(words) == _FIELDS and words[0][-1].isdecimal():
+        return words
+    delimiter = next((each for each in ";,|" if text.count(each) == _FIELDS - 1), None)
+    return list(map(str.strip, text.split(delimiter)))
 
 
 def _numbers(words: list[str]) -> list[float]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from operator import attrgetter
 
+from connectors.merging import last_fact
 from erelong.doctor.evidence import Evidence
 from erelong.doctor.remedies import advised
 from predictors.records import OPEN_STATES, Job
@@ -35,7 +36,7 @@ def _clock(evidence: Evidence) -> Iterator[str]:
             f"The time zone is probably wrong: the last event is {abs(ahead) / 3600:.1f} h "
             f"{'after' if ahead > 0 else 'before'} the log was last written. Give --timezone the scheduler's zone."
         )
-    if future := sum(_last_time(job) > evidence.now + _CLOCK_SLACK for job in evidence.jobs):
+    if future := sum(last_fact(job) > evidence.now + _CLOCK_SLACK for job in evidence.jobs):
         yield (
             f"Times are in the future for {future:,} of the jobs, by up to {(span[1] - evidence.now) / 3600:,.1f} h. "
             "Check --timezone, --year and --date-order, and this machine's clock."
@@ -89,10 +90,6 @@ def _units(evidence: Evidence) -> Iterator[str]:
 def _history(evidence: Evidence) -> Iterator[str]:
     if (runs := len(evidence.ran)) < _LITTLE_HISTORY:
         yield f"There is little to learn from: {runs:,} of the jobs ran to an end. Give more history if there is any."
-
-
-def _last_time(job: Job) -> float:
-    return job.end_time or job.start_time or job.submit_time or 0
 
 
 def _ratio(part: float | None, whole: float | None) -> float | None:

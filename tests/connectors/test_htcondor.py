@@ -115,3 +115,8 @@ def test_a_bad_event_costs_only_itself(write, bad):
     jobs = read_jobs([write(condor(0, 1, 0) + bad + condor(0, 3, 2))], support.UTC, rejected.append)
     assert [(job.job_id, job.state) for job in jobs] == [("1.0", "pending"), ("3.0", "pending")]
     assert [each.line for each in rejected] == [3]
+
+
+def test_letter_case_does_not_change_an_outcome(write):
+    text = condor(0, 1, 0) + condor(1, 1, 1) + condor(5, 1, 9)
+    assert jobs_of(write(text.upper(), "upper.log")) == jobs_of(write(text))

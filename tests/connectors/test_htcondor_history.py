@@ -34,7 +34,7 @@ def test_history_agrees_with_the_event_log_on_each_last_attempt():
     assert {key: (*label(job), job.submit_time, job.results) for key, job in jobs.items()} == {
         key: (*label(logged[key]), logged[key].submit_time, logged[key].results) for key in jobs
     }
-    assert (jobs["4.0", 1].memory_used_bytes, jobs["4.0", 1].time_limit_seconds) == (108 * MIB, 300)
+    assert (jobs["4.0", 1].memory_used_bytes, jobs["4.0", 1].time_limit_seconds) == (110_412 * 1024, 300)
     assert (jobs["10.0", 1].memory_used_bytes, jobs["12.0", 1].memory_requested_bytes) == (None, None)
 
 

@@ -39,3 +39,14 @@ def test_a_bad_line_is_reported_and_skipped(write, run):
 def test_a_decimal_comma_is_read(write):
     (job,) = jobs_of(write("1 0 5 100 4 12,5 -1 4 -1 -1 1 3 1 -1 1 -1 -1 -1\n"))
     assert job.cpu_seconds == 50
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", ", ", "\t"])
+def test_another_delimiter(write, delimiter):
+    assert jobs_of(write(GOOD.replace(" ", delimiter), "saved.csv")) == jobs_of(write(GOOD))
+
+
+@pytest.mark.parametrize(("status", "state"), [(0, "failed"), (1, "completed")])
+def test_an_unknown_run_time_does_not_change_the_outcome(write, status, state):
+    (job,) = jobs_of(write(f"1 10 5 -1 4 -1 -1 4 600 -1 {status} 1 1 -1 -1 -1 -1 -1\n"))
+    assert (job.state, job.runtime_seconds) == (state, None)

@@ -248,3 +248,8 @@ def test_odd_cells_are_read_or_refused_but_never_crash(write, odd):
     for text in (json.dumps(record), saved(str, [record, record.values()])):
         path = write(text)
         assert complaints(path) or len(jobs_of(path)) == 1
+
+
+def test_a_name_is_the_same_however_its_accents_are_stored(write):
+    jobs = jobs_of(write("id,submit,name\n1,100,r\u00e9sum\u00e9\n2,100,re\u0301sume\u0301\n"))
+    assert [job.name for job in jobs] == ["r\u00e9sum\u00e9"] * 2

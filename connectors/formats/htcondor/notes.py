@@ -18,7 +18,7 @@ _STAMP = re.compile(
 _TO_CLOCK = re.compile(r".{6,30}?\d:\d\d(?::\d\d)?\S*(?: [AP]M\b)?", re.A | re.I)
 _CODES = {int(code): code for code in Code}
 _DETAILS = {
-    name: re.compile(pattern, re.A | re.M)
+    name: re.compile(pattern, re.A | re.M | re.I)
     for name, pattern in {
         "returnvalue": r"^\(1\) Normal termination \(return value (-?\d+)\)",
         "terminatedbysignal": r"^\(0\) Abnormal termination \(signal (\d+)\)",

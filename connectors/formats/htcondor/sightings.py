@@ -17,7 +17,6 @@ from connectors.formats.htcondor.request import (
     COMPLETED,
     HELD,
     IDLE,
-    MIB,
     REMOVED,
     RUNNING,
     SUSPENDED,
@@ -226,11 +225,11 @@ class _Reading:
         return 0 if seconds is None and total is None else seconds
 
     def _memory(self) -> int | None:
-        """In whole MiB, as the event log has it. The schedd rounds `ResidentSetSize` up by as much as a quarter."""
+        """The raw figure, if there is one: the schedd rounds `ResidentSetSize` up by as much as a quarter."""
         ad = self._ad
         raw = None if self.witness == Witness.EPOCH else amount(ad, "residentsetsize_raw")  # an epoch's is stale
         kib = raw or (amount(ad, "memoryusage") or 0) * 1024 or amount(ad, "residentsetsize") or 0
-        return math.ceil(kib / 1024) * MIB or None
+        return int(kib * 1024) or None
 
     def _outcome(self) -> tuple[State, _Results]:
         ad, epoch = self._ad, self.witness == Witness.EPOCH

@@ -12,9 +12,10 @@ from msgspec import Struct
 from connectors.formats.base import trim
 from connectors.formats.htcondor.events import Calendar, Code, Note, header_year, latest_year, merge
 from connectors.formats.htcondor.jobs import OpenJob, advance, queued
-from connectors.formats.htcondor.reconcile import is_same_job, last_moment, reconcile
+from connectors.formats.htcondor.reconcile import is_same_job, reconcile
 from connectors.formats.htcondor.request import HELD, Requests
 from connectors.formats.htcondor.sightings import Sighting, Witness
+from connectors.merging import last_fact
 from connectors.options import ReadOptions
 from connectors.story import Story
 from connectors.times import find_zone
@@ -134,7 +135,7 @@ class HtcondorTracker:
 
     def _settle(self, last: Story, sightings: Sequence[Sighting], *, logged: bool) -> None:
         """Note whether a job is still in the queue, so that later events carry on from its last attempt."""
-        state, job_id, latest = self._state, last.job.job_id, int(last_moment(last.job))
+        state, job_id, latest = self._state, last.job.job_id, int(last_fact(last.job))
         job = state.open.get(job_id)
         if job and not logged and job.latest > max(sighting.time for sighting in sightings):
             return  # a newer job has the id

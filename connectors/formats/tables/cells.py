@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -134,4 +135,4 @@ def text_of(cell: Any, unknown: frozenset[str] = _UNKNOWN) -> str | None:
     if isinstance(cell, list):
         cell = ",".join(map(str, cell))
     text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()[:LONGEST_TEXT]
-    return None if text.lower() in unknown else text
+    return None if text.lower() in unknown else unicodedata.normalize("NFC", text)
