@@ -10,11 +10,10 @@ from contextlib import closing
 
 import msgspec
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.partitioner import murmur2
 from msgspec import Struct
 
 from connectors.brokers import BrokerError, Brokers
-from connectors.topics import Topics, broker_errors
+from connectors.topics import Topics, broker_errors, partition_of
 from predictors.records import Count, Name
 from predictors.training import Lesson, seal, unseal
 from streams.chunks import Joiner, split
@@ -100,7 +99,7 @@ class Exchange:
                 count = len(consumer.partitions_for_topic(topic) or ())
                 if not count:
                     raise BrokerError(f"Kafka at {self._brokers} does not show the topic {topic}")
-                return _search(consumer, TopicPartition(topic, (murmur2(key) & 0x7FFFFFFF) % count), key, sha256)
+                return _search(consumer, TopicPartition(topic, partition_of(key.decode(), count)), key, sha256)
 
     def close(self) -> None:
         with self._changed:

@@ -136,8 +136,9 @@ def test_its_memory_is_bounded(new):
     member, features, sizes = new(), Features(), []
     for first in (1000, 1300):
         jobs = [finished(k, k, 0, 100, user=f"user {k}", attributes={f"a{k}": k}) for k in range(first, first + 300)]
-        teach(member, jobs, features)
-        sizes.append(len(orjson.dumps(member.snapshot())))
+        teach(member, jobs[:-3], features)
+        # The least of a few, since a lesson is part of the state while its refit is pending.
+        sizes.append(min(len(teach(member, [job], features) and orjson.dumps(member.snapshot())) for job in jobs[-3:]))
     assert sizes[1] < 1.1 * sizes[0]
 
 
