@@ -129,7 +129,7 @@ def predict(
     trained = _load(model, start_order)
     given = given or draw_jobs(setting, datasets, trained.physics, seed)
     _check_fit(model, trained, [given.batch])
-    sys.stdout.writelines(csv_lines(given, trained.predict(given.batch)))
+    sys.stdout.buffer.writelines(line.encode() for line in csv_lines(given, trained.predict(given.batch)))
 
 
 @surrogate.command()

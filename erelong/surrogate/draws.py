@@ -82,4 +82,4 @@ def _draw(distribution: Distribution | None, what: str, count: int, random: np.r
     if not weights.any():
         raise ValueError(f"the histogram of its {what} has no counts above zero")
     bins = random.choice(len(weights), count, p=weights / weights.sum())
-    return random.uniform(kept[bins], kept[bins + 1])
+    return np.asarray(random.uniform(kept[bins], kept[bins + 1]))

@@ -98,21 +98,27 @@ def _columns(rows: Sequence[Row], columns: Sequence[str]) -> Floats:
 
 
 def _batch(path: Path, rows: Sequence[Row], setting: Setting) -> tuple[Batch, Workloads]:
-    names = [row.workload or "" for row in rows]
+    names, sizes = [row.workload or "" for row in rows], _columns(rows, _SIZES)
+    # A spreadsheet's totals would pass for one job as large as all the others.
+    unnumbered = not any(map(str.isdigit, rows[-1].tag))
+    if len(rows) > 2 and unnumbered and sizes.any() and np.allclose(sizes[:, -1], sizes[:, :-1].sum(axis=1)):
+        raise InputError(
+            f"{path}:{rows[-1].line}: {rows[-1].tag!r} is the sum of the rows above, not a job. Remove it."
+        )
     workloads = setting.workloads(path, Counter(names))
     if workloads and (row := next((row for row in rows if (row.workload or "") not in workloads), None)):
         raise InputError(
             f"{path}:{row.line}: the workload of {row.tag!r} is in no workload file. Give the file of these jobs."
         )
-    return new_batch(names, _columns(rows, _SIZES), workloads, setting.resources(path)), workloads
+    return new_batch(names, sizes, workloads, setting.resources(path)), workloads
 
 
 def _check_speeds(paths: Sequence[Path], runs: Sequence[Run]) -> None:
     """Runs on several platforms that are passed off as on one would teach a blend that is true of none."""
     speeds = {
-        path: batch.flops.sum() / times.compute.sum() / (batch.resources or Resources()).flops_per_second
+        path: np.median(batch.flops[busy] / times.compute[busy]) / (batch.resources or Resources()).flops_per_second
         for path, (batch, times) in zip(paths, runs, strict=True)
-        if times.compute.any() and batch.flops.any()
+        if (busy := (times.compute > 0) & (batch.flops > 0)).any()
     }
     if speeds:
         slow, fast = min(speeds, key=speeds.__getitem__), max(speeds, key=speeds.__getitem__)

@@ -37,7 +37,7 @@ def _habits(runs: Sequence[Run]) -> dict[str, Habits]:
     jobs: Counter[str] = Counter()
     for batch, times in runs:
         starts, waited = np.sort(times.start), _waited(times)
-        place = sum(np.searchsorted(starts, times.start, side) for side in ("left", "right")) / (2 * len(batch))
+        place = (starts.searchsorted(times.start) + starts.searchsorted(times.start, "right")) / (2 * len(batch))
         requests |= batch.requests
         for index, name in enumerate(batch.names):
             rows = batch.workload == index
@@ -71,9 +71,17 @@ def _with_rates(physics: Physics, runs: Sequence[Run]) -> Physics:
     crowding = yielding * np.concatenate([crowds(run.times.start) for run in runs])
     both = np.linalg.lstsq(np.column_stack((reading, crowding)), actual.input)[0]
     alone, crowded = both.tolist() if both.min() >= 0 else (_slope(reading, actual.input), 0.0)
+    common = _slope(computing, actual.compute)
+    numbers = {name: number for number, name in enumerate(physics.workloads)}
+    kinds = np.concatenate([np.array([numbers.get(name, -1) for name in b.names])[b.workload] for b, _ in runs])
+    workloads = {}
+    for name, habits in physics.workloads.items():
+        rows = kinds == numbers[name]
+        workloads[name] = replace(habits, compute_factor=_slope(computing[rows], actual.compute[rows], common))
     return replace(
         physics,
-        compute_factor=_slope(computing, actual.compute),
+        workloads=workloads,
+        stranger=Habits(compute_factor=common),
         input_factor=alone,
         crowd_factor=crowded,
         output_factor=_slope(writing, actual.output),
@@ -81,8 +89,8 @@ def _with_rates(physics: Physics, runs: Sequence[Run]) -> Physics:
     )
 
 
-def _slope(x: Floats, y: Floats) -> float:
-    return max(float(x @ y / (x @ x)), 0.0) if x.any() else 1.0
+def _slope(x: Floats, y: Floats, default: float = 1.0) -> float:
+    return max(float(x @ y / (x @ x)), 0.0) if x.any() else default
 
 
 def _running(run: Run, moments: Floats) -> Floats:

@@ -29,9 +29,11 @@ class Habits(Struct, frozen=True, kw_only=True):
     """What training showed of one workload."""
 
     request: Request = Request()
+    compute_factor: Amount = 1.0
+    """Its own, since DCSim spreads only some types of workload over their cores."""
     core_factor: Positive = 1.0
     memory_factor: Positive = 1.0
-    """The factors take what a job asks for to what it keeps from others, gaps that none can use included."""
+    """These two take what a job asks for to what it keeps from others, gaps that none can use included."""
     places: Quantiles = (0.0, 1.0)
     """Evenly spaced quantiles of the share of a run's jobs that start before one of these."""
     input_bytes: Quantiles = (0.0, 0.0)
@@ -45,7 +47,6 @@ class Physics(Struct, frozen=True, kw_only=True):
     """For a workload that training did not have."""
     knows_requests: bool = False
     platforms: list[Resources] = []
-    compute_factor: Amount = 1.0
     input_factor: Amount = 1.0
     crowd_factor: Amount = 0.0
     output_factor: Amount = 1.0
@@ -118,8 +119,8 @@ def crowds(start: Floats) -> Floats:
 def estimate(physics: Physics, batch: Batch, *, start_order: bool) -> Estimate:
     """Without `start_order`, a job starts when those of its workload do on average."""
     computing, reading, writing, yielding = ratios(batch, physics.resources(batch))
-    compute, read = physics.compute_factor * computing, physics.input_factor * reading
-    write = physics.output_factor * writing
+    compute = np.array([physics.habits(name).compute_factor for name in batch.names])[batch.workload] * computing
+    read, write = physics.input_factor * reading, physics.output_factor * writing
     width, memory_bound = (each[batch.workload] for each in widths(*physics.shares(batch)))
     width, submit = np.minimum(width, 1), physics.submit_times(batch)
     duration = compute + physics.idle_factor * (read + write)

@@ -38,13 +38,13 @@ def features(batch: Batch, estimate: Estimate, *, start_order: bool) -> Floats:
     """A row for each job, with a column for each of `FEATURES`."""
     times = estimate.times
     duration, wait = times.end - times.start + _TINY, times.start - estimate.submit
-    position, in_workload = np.empty(len(batch)), np.empty(len(batch))
+    position, in_workload = np.empty((2, len(batch)))
     position[estimate.queue] = (np.arange(len(batch)) + 0.5) / len(batch)
     for index in range(len(batch.names)):
         rows = estimate.queue[batch.workload[estimate.queue] == index]
         in_workload[rows] = (np.arange(len(rows)) + 0.5) / len(rows)
     if not start_order:
-        position, in_workload = group_means(position, batch.workload), np.zeros(len(batch))
+        position[:], in_workload[:] = group_means(position, batch.workload), 0
     span = times.start.max() + duration.mean()
     columns = {
         "position": position,

@@ -17,7 +17,7 @@ from erelong.commands import surrogate as commands
 from erelong.surrogate.evaluation import evaluate, scores
 from erelong.surrogate.setting import Setting
 from erelong.surrogate.tables import read_runs
-from predictors.surrogate.batch import Times
+from predictors.surrogate.batch import Run, Times
 from predictors.surrogate.calibration import calibrate
 from predictors.surrogate.design import Design
 from tests.erelong.dcsim import platform_text, run_text, workload_text
@@ -89,12 +89,20 @@ def test_the_metrics():
     assert scores(Times(*np.zeros((5, 3))), Times(*np.ones((5, 3))))["input"].r2 is None
 
 
-def test_calibration_finds_the_cores_and_the_submit_times(folder):
+def test_calibration_finds_the_cores_and_the_submit_times(folder, tmp_path):
     workloads = calibrate(read(*folder.glob("run*"))).workloads
     assert 12 * workloads["skim"].core_factor == pytest.approx(1, rel=0.15)
     assert 12 * workloads["reco"].core_factor == pytest.approx(4, rel=0.15)
-    staggered = calibrate(read(folder / "vast.1.csv")).workloads
-    assert staggered["reco"].request.submit_time == 0  # it had to wait, so its first start says nothing
+    assert workloads["reco"].request.submit_time == 0  # it had to wait, so its first start says nothing
+    (tmp_path / "idle.csv").write_text(run_text(0, jobs=5, cores=100))
+    assert calibrate(read(tmp_path / "idle.csv")).workloads["reco"].request.submit_time == 50
+
+
+def test_calibration_finds_a_workload_that_computes_in_parallel(folder):
+    [(batch, times)] = read(folder / "test.csv")
+    speed_up = np.where(batch.workload == batch.names.index("reco"), 4, 1)
+    workloads = calibrate([Run(batch, times._replace(compute=times.compute / speed_up))]).workloads
+    assert workloads["skim"].compute_factor == pytest.approx(4 * workloads["reco"].compute_factor)
 
 
 def test_with_the_order_of_starting_it_follows_a_run_five_times_as_long(folder):
@@ -254,9 +262,10 @@ def test_bad_usage(folder, monkeypatch, args, message):
         ("job.tag,job.flops,infiles.size\na,1,2\n", r"jobs.csv:1: no column for outfiles.size"),
         (",".join(GIVEN) + "\na,1,2,3\nb,lots,2,3\n", r"jobs.csv:3: column job.flops: 'lots'"),
         (",".join(GIVEN) + "\n", "no jobs"),
+        (",".join(GIVEN) + "\na,1,2,3\nb,4,5,6\nTotal,5,7,9\n", "jobs.csv:4: 'Total' is the sum"),
         (run_text(1, 2) + run_text(2, 2), "several runs"),
     ],
-    ids=["column", "cell", "empty", "joined"],
+    ids=["column", "cell", "empty", "totals", "joined"],
 )
 def test_a_bad_batch_is_refused(folder, tmp_path, text, message):
     (tmp_path / "jobs.csv").write_text(text)
