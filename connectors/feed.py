@@ -244,7 +244,7 @@ class Feed:
             tellers = self._heard()
             ledger.enter_all(history.stories, history.horizon, next(iter(tellers)) if len(tellers) == 1 else "")
             if len(history):
-                ledger.latest = max(ledger.latest or 0, history.event(len(history) - 1).time)
+                ledger.reach((history.event(index).time for index in range(len(history))[-BATCH:]), now)
                 self._state.latest_read_at = now
             self._history = self._state.history = self._snapshot = None
         return events

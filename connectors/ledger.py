@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 
 from connectors.formats.base import trim
 from connectors.story import ENDED, RETURN_SECONDS, RUNNING, WAITING, Story, nearby_keys
-from predictors.records import Job, Kind, Value
+from predictors.records import MOST_SECONDS_AHEAD, Job, Kind, Value
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,9 @@ class Ledger(Struct):
         horizon = max(now, self.latest or 0, job.submit_time or 0)
         moments = self._since(told, story, horizon) if told else _first_sight(story, horizon)
         self.enter(story, horizon, teller)
-        return self._noted([(kind, time, story.known_at(kind, time)) for kind, time in moments if time is not None])
+        return self._noted(
+            [(kind, time, story.known_at(kind, time)) for kind, time in moments if time is not None], now
+        )
 
     def retell(self, story: Story, kind: Kind, time: float, teller: str) -> News:
         """One past moment of a story, unless it has been told. Nothing that came after it counts as told yet."""
@@ -103,7 +105,7 @@ class Ledger(Struct):
             return []
         job = story.known_at(kind, time)
         self.enter(replace(story, job=job), time, teller)
-        return self._noted([(kind, time, job)])
+        return self._noted([(kind, time, job)], time)
 
     def match(self, story: Story, teller: str) -> Story | None:
         """A sighting under the key that another kind of source gave its attempt, or `None` if it can add nothing."""
@@ -156,6 +158,12 @@ class Ledger(Struct):
                 if len(self.ended) > 2 * MOST_ENDED:
                     self.prune(settled=True)
         self.prune(settled=True)
+
+    def reach(self, times: Iterable[float], now: float) -> None:
+        """Move `latest` on. A time that a service would reject must not expire every job, or date later news."""
+        for time in times:
+            if time <= now + MOST_SECONDS_AHEAD:
+                self.latest = max(self.latest or 0, time)
 
     def prune(self, *, settled: bool) -> None:
         """Forget the oldest jobs. Rows of one burst come in any order, so until it has `settled` there is more room."""
@@ -212,9 +220,8 @@ class Ledger(Struct):
                 return attempt + 1
         return 1
 
-    def _noted(self, news: News) -> News:
-        if news:
-            self.latest = max(self.latest or 0, *(time for _, time, _ in news))
+    def _noted(self, news: News, now: float) -> News:
+        self.reach((time for _, time, _ in news), now)
         return news
 
     def _is_ours(self, story: Story) -> bool:

@@ -13,7 +13,7 @@ from predictors.features.scopes import scopes_of
 from predictors.forecaster import LONGEST_WAIT, Forecaster
 from predictors.issuing import forecast_of, has_moved, held_for
 from predictors.ledger import Entry, Ledger
-from predictors.records import Event, Forecast, Job, Outcome
+from predictors.records import OPEN_STATES, Event, Forecast, Job, Outcome
 from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
 
 MOST_OPEN_JOBS = 250_000
@@ -193,6 +193,8 @@ class Lifecycle:
         end, runtime = event.time if job.end_time is None else job.end_time, job.runtime_seconds
         if entry.started_at is None and job.start_time is not None:
             self._start(entry, job.start_time)
+        if job.state in OPEN_STATES:  # an outside producer need not say how it ended
+            job = replace(job, state="cancelled" if entry.started_at is None and runtime is None else "completed")
         entry.job = job
         self._queue.leave(entry.key, float(self.now))
         if entry.started_at is None:

@@ -28,6 +28,9 @@ State = Literal[
 Kind = Literal["submitted", "held", "eligible", "started", "ended", "tick", "capacity", "load", "release"]
 Confidence = Literal["cold", "uncertain", "established"]
 
+MOST_SECONDS_AHEAD = 86_400
+"""One event from the far future would expire every open job. A day allows for a wrong time zone."""
+
 OPEN_STATES = frozenset({"pending", "held", "running"})
 JOB_KINDS = ("submitted", "held", "eligible", "started", "ended")
 """The kinds of event that carry a job, in the order that they take within one second of history."""

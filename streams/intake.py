@@ -9,12 +9,10 @@ from contextlib import suppress
 import orjson
 from msgspec.structs import replace
 
-from predictors.records import Event, RecordError, decode, encode
+from predictors.records import MOST_SECONDS_AHEAD, Event, RecordError, decode, encode
 
 MAX_EVENT_BYTES = 256 * 1024
 """An outcome repeats its job, and must still fit in a Kafka message."""
-MAX_SECONDS_AHEAD = 86_400
-"""One event from the far future would expire every open job. A day allows for a wrong time zone."""
 
 # Also where the word may be hidden by JSON's escapes, or by an encoding with zero bytes between its letters.
 _MAY_HOLD_SCRIPT = re.compile(rb'(?<![a-z])script(?!"\s*:\s*null)|\\u00[67]|s\0+c\0+r', re.IGNORECASE)
@@ -38,7 +36,7 @@ def read_event(line: bytes, arrived_at: float | None) -> Event:
     event = decode(line, Event)
     if arrived_at is not None:
         for name, moment in _moments(event):
-            if moment is not None and moment > arrived_at + MAX_SECONDS_AHEAD:
+            if moment is not None and moment > arrived_at + MOST_SECONDS_AHEAD:
                 raise RecordError(f"its {name}, {moment}, is more than a day after its arrival at {arrived_at:.0f}")
     return _without_script(event)
 

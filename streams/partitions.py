@@ -104,9 +104,8 @@ class Partitions:
             shelved = await self._patiently(self._checkpoints.spans, numbers) if numbers else {}
             for owned in list(self.owned.values()):
                 # In a generation that this worker missed, another may have had the partition, and got further.
-                if owned.number in numbers and (
-                    generation == self._generation + 1 or shelved[owned.number].stop == owned.shelf.seen_to
-                ):
+                kept = owned.number in numbers and not owned.shelf.deposed
+                if kept and (generation == self._generation + 1 or shelved[owned.number].stop == owned.shelf.seen_to):
                     owned.shelf.generation = max(owned.shelf.generation, generation)
                 else:
                     del self.owned[owned.number]

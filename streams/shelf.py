@@ -43,7 +43,7 @@ class Shelf:
         self._found: dict[_Label, bytes] = {}
         self._starts: dict[_Label, int] = {}
         self._latest_start = 0
-        self._deposed = False
+        self.deposed = False
 
     def fetch(self, span: range) -> None:
         """Read what the partition holds."""
@@ -85,9 +85,9 @@ class Shelf:
         if written[-1] + 1 - self.seen_to != len(written):
             others = self._log.read(self._partition, range(self.seen_to, written[-1]))
             labels = filter(None, (_label(record.key) for record in others))
-            self._deposed |= any(label.generation > generation for label in labels)
+            self.deposed |= any(label.generation > generation for label in labels)
         fallback_start, self._latest_start, self.seen_to = self._latest_start, written[0], written[-1] + 1
-        if self._deposed:
+        if self.deposed:
             log.warning("%s has a later owner, whose checkpoints stand.", self._name)
         elif fallback_start:
             try:

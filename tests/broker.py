@@ -1,5 +1,6 @@
 """A real Apache Kafka broker for the tests, and for `make broker`: `python -m tests.broker`."""
 
+import fcntl
 import hashlib
 import os
 import shutil
@@ -67,15 +68,17 @@ def _run(what, command, cwd):
 def _jars():
     """The folder of Kafka's jars, which Maven fills the first time."""
     jars = CACHE / f"kafka-{hashlib.sha256(POM.encode()).hexdigest()[:12]}"
-    if not jars.exists():
-        if not shutil.which("mvn"):
-            raise NoBrokerError("Maven is not installed")
-        CACHE.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            Path(scratch, "pom.xml").write_text(POM)
-            copy = ["dependency:copy-dependencies", "-DoutputDirectory=jars", "-DincludeScope=runtime"]
-            _run("fetch Kafka with Maven", ["mvn", "-B", "-q", *copy], scratch)
-            Path(scratch, "jars").rename(jars)
+    CACHE.mkdir(exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # the tests run in several processes
+        if not jars.exists():
+            if not shutil.which("mvn"):
+                raise NoBrokerError("Maven is not installed")
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                Path(scratch, "pom.xml").write_text(POM)
+                copy = ["dependency:copy-dependencies", "-DoutputDirectory=jars", "-DincludeScope=runtime"]
+                _run("fetch Kafka with Maven", ["mvn", "-B", "-q", *copy], scratch)
+                Path(scratch, "jars").rename(jars)
     return jars
 
 

@@ -1,4 +1,4 @@
-"""Crash erelong in every way that docs/guarantees.md lists, on a broker of its own, and check what it promises."""
+"""Crash erelong's processes on a broker of their own, and check what docs/guarantees.md promises."""
 
 import argparse
 import shutil

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import signal
+import time
 from contextlib import closing
 from functools import partial
 from itertools import cycle, islice
@@ -13,6 +15,9 @@ from tests.streams.pipeline import home
 
 CLUSTERS = ("north", "east", "south", "west")
 """The first two share a partition."""
+FROZEN_SECONDS = 30
+JOBS_FOR_A_RELEASE = 10_000
+"""A shorter run may be over before the trainer has answered in time."""
 
 
 def run(plan, kafka, restart_broker=None):
@@ -51,6 +56,13 @@ def _disturb(stage, kafka, logs, restart_broker):
             joining = stage.running["worker-3"]
             joining.until(lambda: "Serving the partitions" in joining.log)
 
+    def freeze():
+        stage.say("freeze worker-2 until it is deposed")
+        frozen = stage.running["worker-2"].process
+        frozen.send_signal(signal.SIGSTOP)
+        time.sleep(FROZEN_SECONDS)
+        frozen.send_signal(signal.SIGCONT)
+
     def send_garbage():
         stage.say("send bad messages")
         for cluster in CLUSTERS:
@@ -77,7 +89,7 @@ def _disturb(stage, kafka, logs, restart_broker):
     connectors = cycle(f"connect-{cluster}" for cluster in CLUSTERS)
     turns = islice(cycle(["worker-2", None, "trainer", "worker-1", None, "worker-2", "worker-1"]), plan.kills - 1)
     faults = [partial(crash, name or next(connectors)) for name in turns]
-    faults += [wipe, join_or_leave, join_or_leave, send_garbage, *([bounce_broker] if restart_broker else [])]
+    faults += [wipe, join_or_leave, join_or_leave, send_garbage, *([bounce_broker, freeze] if restart_broker else [])]
     stage.play(logs, "worker", faults)
 
     for name in [name for name in stage.running if name.startswith("connect")]:
@@ -111,4 +123,5 @@ def _judge(stage, kafka, logs):
     shards = [kafka.shelf(partition).load().shard for partition in set(map(home, CLUSTERS))]
     replay.check_state({name: engine for shard in shards for name, engine in shard.engines.items()})
     released = sum(model.released for one in replay.engines.values() for model in one.status().models.values())
+    assert released or stage.plan.jobs < JOBS_FOR_A_RELEASE, "the trainer never released anything"
     stage.say(f"the final state equals an undisturbed replay, with {released} releases of the trainer's")

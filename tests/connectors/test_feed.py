@@ -166,8 +166,17 @@ def test_a_busy_log_gets_ticks_too(live):
     assert (kinds.count("submitted"), kinds.count("tick")) == (25, 2)
 
 
+def test_a_row_from_the_far_future_moves_no_clock(live):
+    live.append(pending(1) + row(2, "PENDING", 10**9))
+    live.drain()
+    live.now += 10
+    assert [event.time for event in live.step()] == [T0 + 10]
+    live.append(pending(1))
+    assert live.drain() == []
+
+
 def test_ticks_never_pass_the_wall_clock(live):
-    live.append(row(1, "PENDING", 10**7))
+    live.append(row(1, "PENDING", int(live.now - T0) + 3600))
     live.drain()
     live.now += 10
     assert [event.time for event in live.step()] == [live.now]

@@ -260,6 +260,13 @@ def test_a_held_job_gets_its_wait_when_it_becomes_eligible():
     assert (outcome.id, outcome.errors["wait_seconds"].actual) == (released.id, 1030)
 
 
+@pytest.mark.parametrize(("start", "state"), [(START + 5, "completed"), (None, "cancelled")])
+def test_an_end_that_names_no_final_state_is_given_one(start, state):
+    ended = job(1, start_time=start, end_time=START + 65)
+    [outcome] = outcomes(run([event("submitted", START, job(1)), event("ended", START + 65, ended)]))
+    assert outcome.job.state == state
+
+
 def test_a_job_cancelled_while_pending_has_nothing_to_score():
     cancelled = job(1, state="cancelled", end_time=START + 50)
     [outcome] = outcomes(run(events_of([cancelled])))

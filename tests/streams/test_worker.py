@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 
 import pytest
-from kafka import KafkaAdminClient
+from kafka import KafkaAdminClient, KafkaProducer
 from kafka.admin import ConfigResource
 
 from connectors.brokers import BrokerError
@@ -117,6 +117,17 @@ def test_garbage_goes_to_the_rejected_topic_and_the_stream_goes_on(kafka):
     assert worker.metric("erelong_rejected_records_total", stage="event") == 7
 
 
+def test_a_producer_may_compress_with_any_codec(kafka):
+    codecs = ["gzip", "snappy", "lz4", "zstd"]
+    for codec in codecs:
+        with closing(KafkaProducer(**kafka.brokers.client_options(), compression_type=codec)) as producer:
+            # Padded, since a client leaves alone what would not shrink.
+            producer.send(kafka.topics.events, submitted(codec) + b" " * 2000, b"sim").get(60)
+    kafka.worker().ready()
+    assert sorted(one["job_id"] for one in kafka.records(kafka.topics.forecasts)) == sorted(codecs)
+    assert len(list(kafka.messages(kafka.topics.events))) == len(codecs)
+
+
 def test_a_torn_or_corrupt_checkpoint_falls_back_and_old_ones_are_deleted(kafka):
     shelf = kafka.shelf(0, generation=1)
     for offset in (10, 20, 30):
@@ -138,6 +149,7 @@ def test_a_deposed_worker_neither_outranks_nor_deletes_a_later_owners_checkpoint
     kafka.shelf(0, generation=2).save(10, empty_at(10))
     for offset in (20, 30, 40):
         deposed.save(offset, empty_at(offset))
+    assert deposed.deposed
     assert kafka.shelf(0).load().position == 10
 
 
