@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import chain, combinations
+from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Annotated
 
 import typer
@@ -17,6 +15,7 @@ from connectors.options import ReadOptions
 from erelong.commands import common
 from erelong.commands.groups import with_groups
 from erelong.commands.models import model_options
+from erelong.commands.outputs import check_distinct, check_replaceable
 from erelong.commands.reading import read_options
 from predictors.records import encode
 from predictors.settings import Settings
@@ -48,7 +47,7 @@ def backtest(
     from connectors.history import read_events
 
     capacities = common.capacities(capacity)
-    _check_outputs(files, {"--forecasts": forecasts, "--report": report, "--save": save})
+    check_distinct(files, {"--forecasts": forecasts, "--report": report, "--save": save})
     with common.RejectReporter() as on_reject:
         history = read_events(files, options, on_reject)
     if not history.jobs:
@@ -59,7 +58,7 @@ def backtest(
         for path in filter(None, (forecasts, report)):
             path.touch()
         if save:
-            _check_replaceable(save)
+            check_replaceable(save, "--save")
         out = stack.enter_context(forecasts.open("wb", buffering=2**20)) if forecasts else None
         page = stack.enter_context(report.open("w", encoding="utf-8", errors="replace")) if report else None
 
@@ -91,27 +90,3 @@ def backtest(
         common.say(f"Wrote the report to {report}.")
     if save:
         common.say(f"Saved the models to {save}. Give that to `serve` or `worker` as --start-from.")
-
-
-def _check_outputs(files: Sequence[Path], outputs: dict[str, Path | None]) -> None:
-    given = {option: output for option, output in outputs.items() if output}
-    for option, output in given.items():
-        if any(_same(output, file) for file in files):
-            raise typer.BadParameter(f"{output} is one of the logs, and would be overwritten", param_hint=option)
-    for first, second in combinations(given, 2):
-        if _same(given[first], given[second]):
-            raise typer.BadParameter(f"{given[second]} is also given to {first}", param_hint=second)
-
-
-def _check_replaceable(path: Path) -> None:
-    """A checkpoint is renamed into place, which would put an end to a device or a pipe."""
-    if path.exists() and not path.is_file():
-        raise typer.BadParameter(f"{path} is not a regular file", param_hint="--save")
-    try:
-        TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror})") from None
-
-
-def _same(one: Path, other: Path) -> bool:
-    return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()

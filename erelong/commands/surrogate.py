@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
@@ -14,6 +13,7 @@ from connectors.errors import InputError
 from connectors.files import write_atomically
 from erelong.commands import common
 from erelong.commands.models import GET_TORCH, Device, chosen_device
+from erelong.commands.outputs import check_distinct, check_replaceable
 from predictors.settings import Encoder, has_torch
 
 if TYPE_CHECKING:
@@ -200,12 +200,5 @@ def _check_fit(path: Path, trained: Surrogate, batches: Sequence[Batch]) -> None
 
 
 def _check_output(path: Path, option: str, inputs: Sequence[Path]) -> None:
-    """Before the work, and since the file is renamed into place, which would put an end to a device or a pipe."""
-    if path.exists() and not path.is_file():
-        raise typer.BadParameter(f"{path} is not a regular file", param_hint=option)
-    if path.exists() and any(one.exists() and path.samefile(one) for one in inputs):
-        raise typer.BadParameter(f"{path} is one of the inputs, and would be overwritten", param_hint=option)
-    try:
-        TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror}). Give another {option}.") from None
+    check_distinct(inputs, {option: path})
+    check_replaceable(path, option)
