@@ -10,7 +10,16 @@ from tests.processes import ENVIRONMENT, PATIENCE, erelong
 from tests.streams.inputs import write_history
 
 DEFAULTS = {name: value for name, value in ENVIRONMENT.items() if name != "ERELONG_MEMBERS"}
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from erelong.cli import main; main()"
+WITHOUT_TORCH = """
+from importlib.machinery import PathFinder
+
+find_spec = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name == "torch" else find_spec(name, *rest)
+
+from erelong.cli import main
+
+main()
+"""
 
 
 def last_members(forecasts):
