@@ -57,6 +57,8 @@ class Lifecycle:
                 self._expire(entry)
             else:
                 output += self._issue(entry, event.retrospective, aged=True)
+                if entry.started_at is None and entry.queued_at is not None:
+                    self._ledger.review_at(entry, self.now + UPDATE_GAP)
                 self._set_alarm(entry)
         return output
 

@@ -11,10 +11,10 @@ import threading
 import time
 from contextlib import ExitStack
 
-from kafka import KafkaConsumer, KafkaProducer
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaError
 
-from connectors.brokers import Brokers
+from connectors.brokers import BrokerError, Brokers
 from connectors.topics import Topics, broker_errors, ensure_topics
 from predictors.records import Event, Release, encode
 from predictors.training import Lesson, seal, study
@@ -29,7 +29,7 @@ _LONGEST_GATHERING = 10
 
 
 class Trainer:
-    """Several trainers share the models between them, as one consumer group."""
+    """One serves all clusters. A second would do the same work again, and the first answer to a lesson stands."""
 
     def __init__(self, brokers: Brokers, topics: Topics, device: str) -> None:
         self._brokers, self._topics, self._device = brokers, topics, device
@@ -62,16 +62,20 @@ class Trainer:
                     stop.wait(5)
 
     def _new_consumer(self) -> KafkaConsumer:
-        return KafkaConsumer(
-            self._topics.examples,
+        """The group only keeps offsets. kafka-python can lose an assignment that arrives between two short polls."""
+        consumer = KafkaConsumer(
             **self._brokers.client_options(),
             group_id=f"{self._topics.examples}.trainers",
             auto_offset_reset="earliest",
             enable_auto_commit=False,
             allow_auto_create_topics=False,
-            session_timeout_ms=10_000,
-            max_poll_interval_ms=3_600_000,  # a fit runs between two polls
         )
+        topic = self._topics.examples
+        if not (numbers := consumer.partitions_for_topic(topic)):
+            consumer.close()
+            raise BrokerError(f"Kafka at {self._brokers} does not show the topic {topic}")
+        consumer.assign([TopicPartition(topic, number) for number in numbers])
+        return consumer
 
     def _gather(self, consumer: KafkaConsumer, stop: threading.Event) -> bool:
         """Read all that has come, keeping each model's newest lesson. Returns whether anything had."""

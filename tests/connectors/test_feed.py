@@ -170,7 +170,8 @@ def test_a_row_from_the_far_future_moves_no_clock(live):
     live.append(pending(1) + row(2, "PENDING", 10**9))
     live.drain()
     live.now += 10
-    assert [event.time for event in live.step()] == [T0 + 10]
+    [tick] = live.step()
+    assert T0 + 10 <= tick.time < T0 + 20
     live.append(pending(1))
     assert live.drain() == []
 

@@ -94,6 +94,7 @@ def test_a_quick_requeue_is_not_taken_for_the_attempt_before(run, other):
 def test_a_job_whose_end_never_comes_is_given_up(run):
     run.append(HEADER + row(1, "PENDING"))
     run.start().drain()
+    run.now = T0 + 122 * 86400
     run.append(row(2, "PENDING", 122 * 86400))
     run.drain()
     assert list(unpack(run.saved["tables"]).ledger.open) == [f"2/{T0 + 122 * 86400}"]
