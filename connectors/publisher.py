@@ -28,8 +28,11 @@ log = logging.getLogger(__name__)
 MESSAGE_BYTES = 500_000
 """Half of what a broker accepts by default."""
 
-BUSY_POLL_SECONDS, IDLE_POLL_SECONDS = 0.01, 0.04
-"""The first holds for a second after each event. All the time, it would cost a head node several per cent of a core."""
+BUSY_POLL_SECONDS, IDLE_POLL_SECONDS = 0.02, 0.04
+"""From one live batch to the next; the first holds for a second after each event.
+
+Every message costs the connector, the broker and a worker more than its events do, so a shorter gap is slower.
+"""
 
 STORE_SECONDS = 2
 """How far the stored position may lag, and so how much a crash makes us send again."""
@@ -62,7 +65,7 @@ def publish(
 
         sent, busy_until = 0, 0.0
         while not stop.is_set():
-            events = source.next_batch()
+            began, events = time.monotonic(), source.next_batch()
             # Scripts go first, so that whoever reads of a job finds its script.
             if not sender.send(topics.scripts, scripts.new(events), ordered=False):
                 break
@@ -73,9 +76,10 @@ def publish(
             if once and source.caught_up:
                 break
             if events:
-                busy_until = time.monotonic() + 1
-            else:
-                stop.wait(BUSY_POLL_SECONDS if time.monotonic() < busy_until else IDLE_POLL_SECONDS)
+                busy_until = began + 1
+            if source.caught_up or not events:
+                gap = BUSY_POLL_SECONDS if began < busy_until else IDLE_POLL_SECONDS
+                stop.wait(max(began + gap - time.monotonic(), 0))
         return sent
 
 

@@ -98,6 +98,8 @@ def main() -> NoReturn:
     threading.excepthook = _report_dead_thread
     # Engines hold many objects and make few cycles, so the default pace of collection only costs time.
     gc.set_threshold(100_000)
+    # An event passes between several threads, and beside a refit would wait the default 5 ms at each.
+    sys.setswitchinterval(0.001)
     try:
         try:
             app(prog_name="erelong")
