@@ -1,7 +1,8 @@
 """Compiled inner loops.
 
 Numba compiles each kernel when it is first called and caches it on disk, so only the first run after an install
-pays for that.
+pays for that. Arrays and plain tuples are the cheap arguments: a named tuple adds a microsecond to a call, and one
+record of an array three. Assigning an array to a slice adds seconds to the compilation, and a loop does not.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,22 +24,44 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
+_compiled: set[int] = set()
 
 
 def kernel(function: F) -> F:
-    # Numba bakes constants and other kernels in, but notices a change only in the kernel's own file. With their
-    # checksum in its name, a changed import can't leave a stale kernel in the cache. That covers what is imported by
-    # name, so a kernel must not reach another through its module.
-    function.__qualname__ += f"_{zlib.crc32(b''.join(_baked_in(function.__globals__))):08x}"
+    """A compiled function that Python calls."""
+    _version(function)
     try:
         return cast(F, njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # there is no folder to cache in, as for a service account with no home
         return cast(F, njit(**_OPTIONS)(function))
 
 
+def routine(function: F) -> F:
+    """A function that is compiled into the kernels that call it. Called from Python, it is plain Python.
+
+    It can't make arrays. In return it counts no references to those that it is given, which would take half its time.
+    """
+    _version(function)
+    return cast(F, register_jitable(_nrt=False, **_OPTIONS)(function))
+
+
+def allocating_routine(function: F) -> F:
+    """A `routine` that may make arrays."""
+    _version(function)
+    return cast(F, register_jitable(_nrt=True, **_OPTIONS)(function))
+
+
+def _version(function: Callable[..., Any]) -> None:
+    # Numba bakes constants and routines in, but notices a change only in the kernel's own file. With their checksum
+    # in its name, a changed import can't leave a stale kernel in the cache. That covers what is imported by name,
+    # so a kernel must not reach a routine through its module.
+    function.__qualname__ += f"_{zlib.crc32(b''.join(_baked_in(function.__globals__))):08x}"
+    _compiled.add(id(function))
+
+
 def _baked_in(namespace: dict[str, Any]) -> Iterator[bytes]:
     for value in namespace.values():
         if isinstance(value, int | float | np.ndarray):
             yield np.asarray(value).tobytes()
-        elif source := getattr(value, "py_func", None):
-            yield source.__code__.co_code + repr((source.__qualname__, source.__code__.co_consts)).encode()
+        elif id(value) in _compiled:
+            yield value.__code__.co_code + repr((value.__qualname__, value.__code__.co_consts)).encode()

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from predictors.kernel import kernel
+from predictors.kernel import allocating_routine, routine
 from predictors.state.arrays import Floats
 
 
@@ -18,7 +18,7 @@ def dense_layer(weight: Floats, bias: Floats | None = None) -> Floats:
     return np.vstack((weight.T, np.zeros(len(weight), weight.dtype) if bias is None else bias)).copy("C")
 
 
-@kernel
+@routine
 def add_product(inputs: Floats, matrix: Floats, out: Floats) -> None:
     """`out += inputs @ matrix`, where a missing input (NaN) counts as 0."""
     for i in range(len(inputs)):
@@ -28,14 +28,14 @@ def add_product(inputs: Floats, matrix: Floats, out: Floats) -> None:
                 out[o] += value * matrix[i, o]
 
 
-@kernel
+@allocating_routine
 def linear(inputs: Floats, layer: Floats) -> Floats:
     out: Floats = layer[-1].copy()
     add_product(inputs, layer, out)
     return out
 
 
-@kernel
+@allocating_routine
 def relu(values: Floats) -> Floats:
     """Rectify in place."""
     for k in range(len(values)):
@@ -43,12 +43,12 @@ def relu(values: Floats) -> Floats:
     return values
 
 
-@kernel
+@routine
 def sigmoid(value: float) -> float:
     return 1 / (1 + math.exp(-value))
 
 
-@kernel
+@allocating_routine
 def softmax(logits: Floats) -> Floats:
     probabilities: Floats = np.exp(logits - logits.max())
     probabilities /= probabilities.sum()

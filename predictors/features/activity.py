@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
-from predictors.kernel import kernel
+from predictors.kernel import kernel, routine
 from predictors.state.arrays import Floats, Indices
 from predictors.state.table import Table
 
@@ -57,7 +57,7 @@ class Activity(Struct):
         _describe(self.table.cells, self.table.find(keys), now, out, peaks)
 
 
-@kernel
+@routine
 def _decay(row: Floats, now: float) -> None:
     elapsed = now - row[_TIME]
     if elapsed > 0:

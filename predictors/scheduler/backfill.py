@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from predictors.kernel import kernel
+from predictors.kernel import routine
 from predictors.scheduler.layout import NODE_RESOURCES, SLOTS, TIMES, TYPED_GPUS, Records, place_on_grid, slot_after
 from predictors.scheduler.problem import SLACK, Problem, counter_of, open_bins
 from predictors.scheduler.runtimes import draw, uniform
@@ -36,11 +36,15 @@ TASKS = np.dtype(
     ]
 )
 RELEASE = np.dtype([("counter", "i8"), ("amount", "f8"), ("slot", "i8"), ("next", "i8"), ("next_by_limit", "i8")])
+SECONDS, END_SLOT, LIMIT_SLOT = range(3)
 _END, _LIMIT, _WAKE = range(3)
 
 
 class Run(NamedTuple):
-    """A run's state. In each slot, `calendar` heads the linked lists of `releases` by end and by limit."""
+    """A run's state. In each slot, `calendar` heads the linked lists of `releases` by end and by limit.
+
+    `active` lists the items that have jobs yet to start, and `blocked` those that may get a reservation in this round.
+    """
 
     waiting: Records
     items: Records
@@ -49,27 +53,28 @@ class Run(NamedTuple):
     counters: Records
     tasks: Records
     calendar: Indices
+    active: Indices
+    blocked: Indices
 
 
-@kernel
+@routine
 def knot_position(knot: int, count: int) -> int:
     """Which of a row's jobs a knot stands for. They are densest at the front, where a wait is shortest."""
     return min(max(knot, math.ceil((count - 1) * (knot / (KNOTS - 1)) ** 2)), count - 1)
 
 
-@kernel
+@routine
 def simulate(
-    problem: Problem, state: Run, running: Records, left: Floats, number: int, runs: int, target: int, starts: Floats
-) -> None:
-    """Write each item's knots to `starts`, in seconds from now. `left` is how long each running job goes on.
+    problem: Problem, state: Run, releases: Records, ends: Floats, number: int, runs: int, target: int, starts: Floats
+) -> bool:
+    """Write each item's knots to `starts`, in seconds from now. `ends` is as in `_begin`.
 
     Its last column gets when the item's last job ends. It stops once the item `target` has started, if there is one.
+    Returns whether there were enough `releases`.
     """
     items, tasks, calendar = state.items, state.tasks, state.calendar
-    releases, count = _begin(problem, state, running, left, number)
-    active, remaining = np.arange(len(items)), len(items)
-    blocked = np.empty(MAX_RESERVATIONS, np.int64)
-    starts[:] = math.inf
+    active, blocked, remaining, count = state.active, state.blocked, len(items), len(problem.holdings)
+    _begin(problem, state, releases, ends, starts)
     for slot in range(SLOTS):
         if slot and calendar[slot, _END] < 0 and calendar[slot, _WAKE] < 0:
             continue
@@ -94,7 +99,7 @@ def simulate(
                         listed += 1
                     break
                 if count + (TYPED_GPUS + 1) * len(state.bins) + item["needed"] > len(releases):
-                    releases = np.concatenate((releases, releases))
+                    return False
                 count = _start(state, releases, count, index, room, slot, number, runs, starts[index])
                 if own["started"] == item["count"]:
                     _release_dependents(problem.edges, state, index, slot)
@@ -102,45 +107,43 @@ def simulate(
                 active[kept] = index
                 kept += 1
             elif index == target:
-                return
+                return True
         if planned:
             for counter in state.counters:
                 counter["reserved_at"] = math.inf
         remaining = kept
         if not remaining:
-            return
+            break
+    return True
 
 
-@kernel
-def _begin(problem: Problem, state: Run, running: Records, left: Floats, number: int) -> tuple[Records, int]:
-    """Reset the state to now. Returns the releases, and how many there are."""
-    state.calendar[:] = -1
+@routine
+def _begin(problem: Problem, state: Run, releases: Records, ends: Floats, starts: Floats) -> None:
+    """Reset the state to now. For each running job, `ends` has its seconds left, its end's slot and its limit's."""
+    state.calendar.fill(-1)
+    starts.fill(math.inf)
     for k in range(len(state.counters)):
         state.counters[k] = problem.counters[k]
-    releases = np.empty(2 * len(problem.holdings) + 16 * len(state.items) + 8 * len(state.bins), RELEASE)
-    row = end = limit = -1
-    for count, holding in enumerate(problem.holdings):
-        if holding["job"] != row:
-            row = holding["job"]
-            end = max(int(place_on_grid(left[0, row]) + uniform(running[row]["unit"], number)), 1)
-            end, limit = min(end, SLOTS), max(int(left[1, row]), min(end, SLOTS))
-        _add_release(state.calendar, releases, count, holding["counter"], holding["amount"], end, limit)
+    for count in range(len(problem.holdings)):
+        holding = problem.holdings[count]
+        end, limit = int(ends[holding["job"], END_SLOT]), int(ends[holding["job"], LIMIT_SLOT])
+        _add_release(state.calendar, releases, count, holding["counter"], holding["amount"], end, max(limit, end))
     for index in range(len(state.items)):
-        own = state.tasks[index]
+        own, state.active[index] = state.tasks[index], index
         own["started"] = own["knot"] = own["prerequisites"] = 0
         own["end"] = own["ready"] = 0.0
         _delay(state, index, state.items[index]["ready"], slot_after(state.items[index]["ready"]))
-    for index, other in problem.edges:
+    for edge in range(len(problem.edges)):
+        index, other = problem.edges[edge, 0], problem.edges[edge, 1]
         if other < 0:
-            _delay(state, index, left[0, ~other], 1)
+            _delay(state, index, ends[~other, SECONDS], 1)
         else:
             state.tasks[index]["prerequisites"] += 1
     for window in state.windows:
         state.calendar[slot_after(window["end"]), _WAKE] = 0
-    return releases, len(problem.holdings)
 
 
-@kernel
+@routine
 def _delay(state: Run, index: int, seconds: float, first_slot: int) -> None:
     own = state.tasks[index]
     own["ready"] = max(own["ready"], seconds)
@@ -148,19 +151,19 @@ def _delay(state: Run, index: int, seconds: float, first_slot: int) -> None:
     state.calendar[own["ready_slot"], _WAKE] = 0
 
 
-@kernel
+@routine
 def _release_dependents(edges: Indices, state: Run, index: int, slot: int) -> None:
-    for dependent, other in edges:
-        if other == index:
-            state.tasks[dependent]["prerequisites"] -= 1
-            _delay(state, dependent, state.tasks[index]["end"], slot + 1)
+    for edge in range(len(edges)):
+        if edges[edge, 1] == index:
+            state.tasks[edges[edge, 0]]["prerequisites"] -= 1
+            _delay(state, edges[edge, 0], state.tasks[index]["end"], slot + 1)
 
 
 _FREE, _SPARE, _FUTURE = range(3)
 """Whether room is what is free, what is free and delays no reserved start, or what will be free and is not reserved."""
 
 
-@kernel
+@routine
 def _available(counter: Any, end: float, view: int) -> float:
     if view == _FUTURE:
         return float(counter["future"] if counter["reserved_at"] == math.inf else 0.0)
@@ -168,12 +171,12 @@ def _available(counter: Any, end: float, view: int) -> float:
     return float(min(counter["free"], counter["spare"]) if is_late else counter["free"])
 
 
-@kernel
+@routine
 def fits_now(state: Run, item: Any) -> bool:
     return _room(state, item, 0.0, _FREE) > 0
 
 
-@kernel
+@routine
 def _room(state: Run, item: Any, time: float, view: int) -> int:
     """How many of an item's jobs could start at `time`."""
     room, end = item["count"], time + item["limit"]
@@ -196,7 +199,7 @@ def _room(state: Run, item: Any, time: float, view: int) -> int:
     return max(int(room), 0)
 
 
-@kernel
+@routine
 def _pieces_in(state: Run, job: Any, bin: int, end: float, view: int) -> int:
     """The pieces of one job each need a node of their own."""
     counters, pieces = state.counters, float(state.bins[bin]["nodes"]) if job["pieces"] > 1 else 1e9
@@ -209,7 +212,7 @@ def _pieces_in(state: Run, job: Any, bin: int, end: float, view: int) -> int:
     return int(pieces)
 
 
-@kernel
+@routine
 def _is_capped(counters: Records, item: Any) -> bool:
     for k in range(item["needed"]):
         counter = counters[item["counters"][k]]
@@ -218,7 +221,7 @@ def _is_capped(counters: Records, item: Any) -> bool:
     return False
 
 
-@kernel
+@routine
 def _reserve(state: Run, releases: Records, index: int, now: int) -> None:
     """Reserve the earliest start for an item, unless it is behind another's reservation for the same pool."""
     item, counters = state.items[index], state.counters
@@ -245,7 +248,7 @@ def _reserve(state: Run, releases: Records, index: int, now: int) -> None:
                 return
 
 
-@kernel
+@routine
 def _mark_reserved(state: Run, item: Any, jobs: int, time: float) -> None:
     for k in range(item["needed"]):
         counter = state.counters[item["counters"][k]]
@@ -264,7 +267,7 @@ def _mark_reserved(state: Run, item: Any, jobs: int, time: float) -> None:
                 counter["spare"] = counter["future"] - counter["size"] * (1 - unreserved)
 
 
-@kernel
+@routine
 def _start(
     state: Run, releases: Records, count: int, index: int, room: int, slot: int, number: int, runs: int, starts: Floats
 ) -> int:
@@ -272,7 +275,7 @@ def _start(
     item, own, time = state.items[index], state.tasks[index], TIMES[slot]
     job, left = state.waiting[item["row"]], item["count"] - own["started"]
     salt = job["unit"] + own["started"]
-    runtime = job["limit"] if number == BY_LIMITS else draw(job, np.float64(0), number, runs, salt, np.int64(1))
+    runtime = job["limit"] if number == BY_LIMITS else draw(job, 0.0, number, runs, salt, 1)
     # Where a step is longer than a job, several rounds of jobs follow each other within it.
     room = min(room, left, max(item["count"] // 8, 1))
     rounds = min(max(int((TIMES[slot + 1] - time) / runtime), 1), (left + room - 1) // room)
@@ -282,7 +285,7 @@ def _start(
         position = knot_position(own["knot"], item["count"])
         starts[own["knot"]] = begins + (position - first) // room * runtime
         own["knot"] += 1
-    slowest = runtime if number == BY_LIMITS or room == 1 else draw(job, np.float64(0), number, runs, salt, room)
+    slowest = runtime if number == BY_LIMITS or room == 1 else draw(job, 0.0, number, runs, salt, room)
     starts[KNOTS] = own["end"] = max(own["end"], begins + (rounds - 1) * runtime + slowest)
     end = min(int(place_on_grid(time + rounds * runtime) + uniform(salt, ~number)), SLOTS)
     if end <= slot:
@@ -303,7 +306,7 @@ def _start(
     return count
 
 
-@kernel
+@routine
 def _take(
     state: Run, releases: Records, count: int, index: int, amount: float, until: float, end: int, limit: int
 ) -> int:
@@ -315,7 +318,7 @@ def _take(
     return count + 1
 
 
-@kernel
+@routine
 def _add_release(
     calendar: Indices, releases: Records, at: int, counter: int, amount: float, end: int, limit: int
 ) -> None:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from predictors.kernel import kernel
+from predictors.kernel import allocating_routine, routine
 from predictors.scheduler.layout import MAX_DEPENDENCIES, MAX_POOLS, Records
 from predictors.scheduler.peaks import USED, size_of
 from predictors.state.arrays import Floats, Indices
@@ -15,11 +15,15 @@ START, STEP, AWAITED = range(3)
 """A row's first start, how long each of its jobs adds, and when the unsimulated jobs that it depends on have ended."""
 
 
-@kernel
-def backlog_of(waiting: Records, order: Indices, items: Indices, running: Records, pools: Floats, now: float) -> Floats:
+@allocating_routine
+def fill_backlog(
+    backlog: Floats, waiting: Records, order: Indices, items: Indices, running: Records, pools: Floats, now: float
+) -> None:
     """Treat the queue as a fluid, which each pool drains at its full size. Unsimulated rows have `items` of -1."""
-    work, backlog = np.zeros(len(pools)), np.zeros((len(waiting), 3))
-    asked = pools[:, USED].copy()
+    work, asked = np.empty(len(pools)), np.empty(len(pools))
+    backlog.fill(0.0)
+    for pool in range(len(pools)):
+        work[pool], asked[pool] = 0.0, pools[pool, USED]
     for job in running:
         for k in range(MAX_POOLS if job["count"] else 0):
             work[job["pools"][k]] += job["count"] * job["amounts"][k] * _left(job["since"] - now, job["expected"])
@@ -35,17 +39,17 @@ def backlog_of(waiting: Records, order: Indices, items: Indices, running: Record
                 backlog[row, START], backlog[row, STEP] = work[pool] / size, amount * job["expected"] / size
             work[pool] += amount * job["expected"] * job["count"]
     _add_dependencies(backlog, waiting, items, running, now)
-    return backlog
 
 
-@kernel
+@routine
 def _left(began: float, expected: float) -> float:
     return max(began + expected, expected / 4)
 
 
-@kernel
+@allocating_routine
 def _add_dependencies(backlog: Floats, waiting: Records, items: Indices, running: Records, now: float) -> None:
-    units, tasks, counts = np.empty((3, len(waiting)), np.int64)
+    columns = np.empty((3, len(waiting)), np.int64)
+    units, tasks, counts = columns[0], columns[1], columns[2]
     for row in range(len(waiting)):
         units[row], tasks[row], counts[row] = waiting[row]["unit"], waiting[row]["task"], waiting[row]["count"]
     for row in range(len(waiting)):

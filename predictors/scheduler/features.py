@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from predictors.kernel import kernel
 from predictors.scheduler.groups import Group
 from predictors.scheduler.layout import TIMES, Records
@@ -45,7 +43,11 @@ class Simulator:
         workload, nodes = self._workload, self._workload.inventory.nodes
         waiting, row, position = workload.with_newcomer(group)
         running, pools = workload.running.cells, workload.pools.cells
-        _newcomer(waiting, running, nodes.bins, nodes.windows, pools, row, position + ahead, now, sizes, out)
+        counts, position = waiting["count"], position + ahead
+        count, counts[row] = counts[row], position + 1
+        starts = forecast_starts(waiting, running, nodes.bins, nodes.windows, pools, now, RUNS, row)
+        _describe(starts, waiting, running, nodes.windows, row, position, now, sizes, False, out)
+        counts[row] = count
 
     def describe(self, key: str, group: Group, now: float, sizes: tuple[float, float], out: Floats) -> None:
         """The same for a waiting or held job, which is a member of `group`."""
@@ -59,26 +61,6 @@ class Simulator:
 
 
 @kernel
-def _newcomer(
-    waiting: Records,
-    running: Records,
-    bins: Records,
-    windows: Records,
-    pools: Floats,
-    row: int,
-    position: int,
-    now: float,
-    sizes: tuple[float, float],
-    out: Floats,
-) -> None:
-    count = waiting[row]["count"]
-    waiting[row]["count"] = position + 1
-    starts = forecast_starts(waiting, running, bins, windows, pools, now, RUNS, row)
-    _describe(starts, waiting, running, windows, row, position, now, sizes, np.bool_(False), out)
-    waiting[row]["count"] = count
-
-
-@kernel
 def _describe(
     starts: Starts,
     waiting: Records,
@@ -88,7 +70,7 @@ def _describe(
     position: int,
     now: float,
     sizes: tuple[float, float],
-    is_open: bool | np.bool_,
+    is_open: bool,
     out: Floats,
 ) -> None:
     earliest = min(earliest_start(waiting[row], windows, now) - now, TIMES[-1])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from predictors.kernel import kernel
+from predictors.kernel import routine
 
 Records = NDArray[Any]
 
@@ -64,13 +64,13 @@ TIMES = _SCALE * (_GROWTH ** np.arange(SLOTS + 1) - 1)
 """Steps widen with distance, from 14 s to 7%, which bounds the cost of a run. They reach nearly a year."""
 
 
-@kernel
+@routine
 def place_on_grid(seconds: float) -> float:
     """The fractional index in `TIMES`."""
     return min(math.log1p(max(seconds, 0.0) / _SCALE) / math.log(_GROWTH), float(SLOTS))
 
 
-@kernel
+@routine
 def slot_after(seconds: float) -> int:
     return math.ceil(place_on_grid(seconds) - 1e-9)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from predictors.kernel import kernel
+from predictors.kernel import kernel, routine
 from predictors.scheduler.layout import CAP, HARDWARE, MAX_POOLS
 from predictors.state.arrays import Floats
 
@@ -28,12 +28,12 @@ _FULL = 0.8
 _HANDOVER_SECONDS = 120
 
 
-@kernel
+@routine
 def inferred_size(pool: Floats) -> float:
     return max(pool[PEAK], pool[USED]) if pool[TRUST] > TRUSTED and pool[PEAK] > 0 else math.inf
 
 
-@kernel
+@routine
 def size_of(job: Any, k: int, pools: Floats) -> float:
     """The size of a job's pool. Something else may bind before a stated size does, and a trusted peak shows that."""
     pool = pools[job["pools"][k]]
@@ -77,7 +77,7 @@ def count_as_used(pools: Floats, job: Any, sign: int) -> None:
             pools[job["pools"][k], USED] += sign * job["count"] * job["amounts"][k]
 
 
-@kernel
+@routine
 def _settle(pool: Floats, now: float, kind: int) -> None:
     """Only a level that lasted counts. Within one second, a job may start before the one that it replaces ends."""
     elapsed, used = now - pool[_TIME], pool[USED]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from predictors.kernel import kernel
+from predictors.kernel import allocating_routine, routine
 from predictors.scheduler.layout import (
     HARDWARE,
     MAX_DEPENDENCIES,
@@ -63,7 +63,7 @@ class Problem(NamedTuple):
     edges: Indices
 
 
-@kernel
+@allocating_routine
 def ranked(waiting: Records) -> Indices:
     """The rows of the waiting jobs, the highest priority first."""
     rows, priorities, count = np.empty(len(waiting), np.int64), np.empty(len(waiting)), 0
@@ -78,12 +78,13 @@ def ranked(waiting: Records) -> Indices:
     return rows[:count]
 
 
-@kernel
+@allocating_routine
 def selected(waiting: Records, order: Indices) -> Indices:
     """The rows to simulate. In a long queue, one owner's jobs do not crowd out the others'."""
     if len(order) <= MAX_SIMULATED:
         return order
-    rows, count, by_owner = np.empty(MAX_SIMULATED, np.int64), 0, np.zeros(1024, np.int64)
+    rows, count, by_owner = np.empty(MAX_SIMULATED, np.int64), 0, np.empty(1024, np.int64)
+    by_owner.fill(0)
     for row in order:
         owner = waiting[row]["owner"] % len(by_owner)
         if by_owner[owner] < MAX_OF_ONE_OWNER and waiting[row]["not_before"] < math.inf:
@@ -95,12 +96,13 @@ def selected(waiting: Records, order: Indices) -> Indices:
     return rows[:count]
 
 
-@kernel
+@allocating_routine
 def problem_of(
     waiting: Records, rows: Indices, running: Records, bins: Records, windows: Records, pools: Floats, now: float
 ) -> Problem:
     """The problem for these `rows` of `waiting`."""
-    numbered = np.zeros(len(pools), np.int32)
+    numbered = np.empty(len(pools), np.int64)
+    numbered.fill(0)
     counters, count = np.empty(len(bins) * NODE_RESOURCES + len(rows) * MAX_POOLS, COUNTER), 0
     for one in bins:
         for total in one["totals"]:
@@ -121,10 +123,13 @@ def problem_of(
                 item["needed"] += 1
     counters = counters[:count]
     holdings = _hold(running, counters, numbered, len(bins))
-    return Problem(items, counters, holdings, _edges(waiting, rows, running))
+    edges = np.empty((_find_edges(waiting, rows, running, np.empty((0, 2), np.int64)), 2), np.int64)
+    if len(edges):
+        _find_edges(waiting, rows, running, edges)
+    return Problem(items, counters, holdings, edges)
 
 
-@kernel
+@routine
 def open_bins(job: Any, windows: Records, time: float) -> int:
     """The bins where a job that starts at `time` is inside its own reservation, and meets no other by its limit."""
     mask = job["bins"]
@@ -136,7 +141,7 @@ def open_bins(job: Any, windows: Records, time: float) -> int:
     return int(mask)
 
 
-@kernel
+@routine
 def earliest_start(job: Any, windows: Records, now: float) -> float:
     """The first time that a job's begin time and the reservations allow."""
     time = max(job["not_before"], now)
@@ -152,12 +157,12 @@ def earliest_start(job: Any, windows: Records, now: float) -> float:
     return float(time)
 
 
-@kernel
+@routine
 def counter_of(job: Any, bin: int, resource: int) -> int:
     return int(bin * NODE_RESOURCES + resource + (job["gpu_type"] if resource == TYPED_GPUS else 0))
 
 
-@kernel
+@routine
 def _add_counter(counters: Records, count: int, size: float, hardware: bool) -> int:
     counter = counters[count]
     counter["size"] = counter["free"] = size
@@ -165,7 +170,7 @@ def _add_counter(counters: Records, count: int, size: float, hardware: bool) -> 
     return count + 1
 
 
-@kernel
+@allocating_routine
 def _hold(running: Records, counters: Records, numbered: Indices, bins: int) -> Records:
     """Take what the running jobs hold. Those whose nodes are known come first, and the others go where they fit."""
     most = 0
@@ -186,7 +191,7 @@ def _hold(running: Records, counters: Records, numbered: Indices, bins: int) -> 
     return holdings[:count]
 
 
-@kernel
+@routine
 def _hold_nodes(holdings: Records, count: int, counters: Records, row: int, job: Any, bins: int, known: bool) -> int:
     left, bins_left = int(job["count"] * job["pieces"]), _bits(job["bins"])
     for bin in range(bins):
@@ -205,7 +210,7 @@ def _hold_nodes(holdings: Records, count: int, counters: Records, row: int, job:
     return count
 
 
-@kernel
+@routine
 def _add_holding(holdings: Records, count: int, counters: Records, row: int, counter: int, amount: float) -> int:
     holding = holdings[count]
     holding["job"], holding["counter"], holding["amount"] = row, counter, amount
@@ -213,7 +218,7 @@ def _add_holding(holdings: Records, count: int, counters: Records, row: int, cou
     return count + 1
 
 
-@kernel
+@routine
 def _bits(mask: int) -> int:
     count = 0
     while mask:
@@ -222,9 +227,10 @@ def _bits(mask: int) -> int:
     return count
 
 
-@kernel
-def _edges(waiting: Records, rows: Indices, running: Records) -> Indices:
-    edges, count = np.empty((16, 2), np.int64), 0
+@routine
+def _find_edges(waiting: Records, rows: Indices, running: Records, edges: Indices) -> int:
+    """Write as many as there is room for, and return how many there are."""
+    count = 0
     for number in range(len(rows)):
         for k in range(MAX_DEPENDENCIES):
             unit = waiting[rows[number]]["after"][k]
@@ -233,8 +239,7 @@ def _edges(waiting: Records, rows: Indices, running: Records) -> Indices:
             for other in range(-len(running), len(rows)):
                 job = running[~other] if other < 0 else waiting[rows[other]]
                 if job["count"] and (job["unit"] == unit or job["task"] == unit) and other != number:
-                    if count == len(edges):
-                        edges = np.concatenate((edges, edges))
-                    edges[count, 0], edges[count, 1] = number, other
+                    if count < len(edges):
+                        edges[count, 0], edges[count, 1] = number, other
                     count += 1
-    return edges[:count]
+    return count

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from predictors.distribution import TAIL
-from predictors.kernel import kernel
+from predictors.kernel import kernel, routine
 from predictors.scheduler.layout import MAX_POOLS, RUNTIME_LEVELS, Records
 from predictors.targets import RUNTIME
 
@@ -19,7 +19,7 @@ _HAZARDS = -np.log1p(-RUNTIME_LEVELS)
 _FLOOR = float(RUNTIME.floor)
 
 
-@kernel
+@routine
 def uniform(first: int, second: int) -> float:
     """A number in [0, 1) that depends on nothing but its arguments, so a simulation repeats exactly."""
     bits = (np.uint64(first) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(second)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -27,7 +27,7 @@ def uniform(first: int, second: int) -> float:
     return float((bits ^ (bits >> np.uint64(32))) >> np.uint64(11)) / 2**53
 
 
-@kernel
+@routine
 def hazard_of(job: Any, age: float) -> float:
     """The cumulative hazard that a running job has survived."""
     logs, log = job["runtimes"], math.log(age + _FLOOR)
@@ -41,8 +41,8 @@ def hazard_of(job: Any, age: float) -> float:
     return float(_HAZARDS[-1] + (log - logs[-1]) / TAIL)
 
 
-@kernel
-def draw(job: Any, hazard: float, run: int, runs: int, salt: int, jobs: int | np.int64) -> float:
+@routine
+def draw(job: Any, hazard: float, run: int, runs: int, salt: int, jobs: int) -> float:
     """The whole runtime of the slowest of so many like `jobs`.
 
     Over the `runs`, each family goes once through its distribution, in an order of its own. Like jobs share most of
@@ -66,7 +66,7 @@ def first_end(running: Records, pool: int, now: float) -> float:
     return end
 
 
-@kernel
+@routine
 def _runtime_at(job: Any, hazard: float) -> float:
     logs, k = job["runtimes"], 1
     while k < len(_HAZARDS) and _HAZARDS[k] < hazard:

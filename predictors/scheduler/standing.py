@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from predictors.kernel import kernel
+from predictors.kernel import allocating_routine, routine
 from predictors.scheduler.layout import Records
 from predictors.state.arrays import Floats
 
@@ -47,7 +47,7 @@ _EDGES = np.concatenate((np.zeros(1), 20 * _GROWTH ** np.arange(39)))
 _SLOTS = len(_EDGES) - 1
 
 
-@kernel
+@allocating_routine
 def describe_standing(
     waiting: Records, running: Records, row: int, position: int, now: float, sizes: tuple[float, float], out: Floats
 ) -> None:
@@ -164,7 +164,7 @@ def describe_standing(
         out[_FIRST_COUNT + k] = math.log(max(number, 0.0) + 1)
 
 
-@kernel
+@routine
 def _place(free: Floats, cpus: float, seconds: float) -> float:
     """Take the earliest room for a job out of `free`, and return when that is."""
     first = 0
@@ -181,13 +181,13 @@ def _place(free: Floats, cpus: float, seconds: float) -> float:
     return float(_EDGES[first])
 
 
-@kernel
+@routine
 def _slot(seconds: float) -> int:
     """The first slot that begins after this many seconds."""
     return min(max(math.ceil(math.log(seconds / _EDGES[1]) / math.log(_GROWTH)), 0) + 1, _SLOTS)
 
 
-@kernel
+@routine
 def _first(free: Floats, cpus: float) -> float:
     """When a job of this width first fits."""
     for slot in range(_SLOTS):

@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from predictors.kernel import kernel
-from predictors.scheduler.backfill import BY_LIMITS, KNOTS, TASKS, Run, fits_now, knot_position, simulate
-from predictors.scheduler.backlog import AWAITED, START, STEP, backlog_of
+from predictors.kernel import allocating_routine, kernel, routine
+from predictors.scheduler.backfill import (
+    BY_LIMITS,
+    END_SLOT,
+    KNOTS,
+    LIMIT_SLOT,
+    MAX_RESERVATIONS,
+    RELEASE,
+    SECONDS,
+    TASKS,
+    Run,
+    fits_now,
+    knot_position,
+    simulate,
+)
+from predictors.scheduler.backlog import AWAITED, START, STEP, fill_backlog
 from predictors.scheduler.layout import (
     CPUS,
     GPUS,
@@ -19,11 +32,13 @@ from predictors.scheduler.layout import (
     SLOTS,
     THROTTLE,
     TYPED_GPUS,
+    WINDOW,
     Records,
+    place_on_grid,
     slot_after,
 )
 from predictors.scheduler.peaks import USED, size_of
-from predictors.scheduler.problem import SLACK, Problem, counter_of, open_bins, problem_of, ranked, selected
+from predictors.scheduler.problem import COUNTER, SLACK, Problem, counter_of, open_bins, problem_of, ranked, selected
 from predictors.scheduler.runtimes import draw, hazard_of, uniform
 from predictors.state.arrays import Floats, Indices
 
@@ -39,17 +54,14 @@ STUCK_SECONDS = 120
 BACKLOG_SPREAD = 1.4
 
 
-class Starts(NamedTuple):
-    """`items` has, for each row of waiting jobs, its index in `causes` and `seconds`, or -1 if it was not simulated.
+_HAZARD = LIMIT_SLOT + 1
 
-    `seconds` is by run, item and knot, and its first run is by the limits. `backlog` is by row, and empty if all
-    were simulated.
-    """
+Starts = tuple[Indices, Indices, Floats, Floats]
+"""`items`, `causes`, `seconds` and `backlog`.
 
-    items: Indices
-    causes: Indices
-    seconds: Floats
-    backlog: Floats
+`items` has, for each row of waiting jobs, its index in `causes` and `seconds`, or -1 if it was not simulated. `seconds`
+is by run, item and knot, and its first run is by the limits. `backlog` is by row, and empty if all were simulated.
+"""
 
 
 @kernel
@@ -68,90 +80,118 @@ def forecast_starts(
     A job that is stuck goes on waiting for about as long as it has.
     """
     order = ranked(waiting)
-    rows, items = selected(waiting, order), np.full(len(waiting), -1, np.int64)
-    items[rows] = np.arange(len(rows))
-    backlog = backlog_of(waiting, order, items, running, pools, now) if len(rows) < len(order) else np.zeros((0, 3))
-    causes, seconds = np.zeros(len(rows), np.int64), np.empty((runs + 1, len(rows), KNOTS + 1))
-    if target >= 0 and items[target] < 0:
-        return Starts(items, causes, seconds, backlog)
-    last = items[target] if target >= 0 else -1
-    problem, windows = problem_of(waiting, rows, running, bins, reservations, pools, now), reservations.copy()
-    for window in windows:
-        window["start"], window["end"] = window["start"] - now, window["end"] - now
-    tasks, calendar = np.empty(len(rows), TASKS), np.empty((SLOTS + 1, 3), np.int64)
-    state = Run(waiting, problem.items, bins, windows, problem.counters.copy(), tasks, calendar)
+    rows, items = selected(waiting, order), np.empty(len(waiting), np.int64)
+    items.fill(-1)
     for index in range(len(rows)):
-        if last in (-1, index):
-            causes[index] = _cause(problem, state, index, pools, now)
+        items[rows[index]] = index
+    backlog = np.empty((len(waiting) * (len(rows) < len(order)), 3))
+    if len(backlog):
+        fill_backlog(backlog, waiting, order, items, running, pools, now)
+    causes, seconds = np.empty(len(rows), np.int64), np.empty((runs + 1, len(rows), KNOTS + 1))
+    if target >= 0 and items[target] < 0:
+        return items, causes, seconds, backlog
+    last = items[target] if target >= 0 else -1
+    problem = problem_of(waiting, rows, running, bins, reservations, pools, now)
+    state, ends = _new_run(problem, waiting, bins, reservations, now), np.empty((len(running), 4))
+    for index in range(len(rows)):
+        causes[index] = _cause(problem, state, index, pools, now) if last == -1 or last == index else _NONE
         if len(backlog) and backlog[rows[index], AWAITED] > problem.items[index]["ready"]:
             causes[index], problem.items[index]["ready"] = _DEPENDENCY, backlog[rows[index], AWAITED]
+    releases, ages = np.empty(2 * len(problem.holdings) + 16 * len(rows) + 8 * len(bins), RELEASE), np.empty(len(rows))
+    for run in range(BY_LIMITS, runs):
+        _draw_ends(running, ends, run, runs, now)
+        for index in range(0 if run == BY_LIMITS else len(rows)):
+            if ages[index]:
+                problem.items[index]["ready"] = -ages[index] * math.log1p(-uniform(waiting[rows[index]]["family"], run))
+        while not simulate(problem, state, releases, ends, run, runs, last, seconds[run + 1]):
+            releases = np.empty(4 * len(releases), RELEASE)
+        if run == BY_LIMITS:
+            _find_stuck(state, seconds[0], causes, ages, now)
+            if last >= 0 and causes[last] == _NONE and seconds[0, last, KNOTS - 1] == 0:
+                for other in range(runs):
+                    seconds[other + 1, last].fill(0.0)
+                break
+    return items, causes, seconds, backlog
 
-    left, hazards = np.zeros((2, len(running))), np.empty(len(running))
+
+@allocating_routine
+def _new_run(problem: Problem, waiting: Records, bins: Records, reservations: Records, now: float) -> Run:
+    counters, windows = np.empty(len(problem.counters), COUNTER), np.empty(len(reservations), WINDOW)
+    for k in range(len(counters)):
+        counters[k] = problem.counters[k]
+    for k in range(len(windows)):
+        windows[k] = reservations[k]
+        windows[k]["start"], windows[k]["end"] = windows[k]["start"] - now, windows[k]["end"] - now
+    tasks, calendar = np.empty(len(problem.items), TASKS), np.empty((SLOTS + 1, 3), np.int64)
+    active, blocked = np.empty(len(problem.items), np.int64), np.empty(MAX_RESERVATIONS, np.int64)
+    return Run(waiting, problem.items, bins, windows, counters, tasks, calendar, active, blocked)
+
+
+@routine
+def _draw_ends(running: Records, ends: Floats, run: int, runs: int, now: float) -> None:
+    """When each running job ends in one run. That by the limits comes first, and leaves what the others need."""
     for row in range(len(running)):
-        if running[row]["count"]:
-            left[0, row] = max(running[row]["since"] + running[row]["limit"] - now, 1.0)
-            left[1, row] = slot_after(left[0, row])
-    simulate(problem, state, running, left, BY_LIMITS, runs, last, seconds[0])
-    ages = np.zeros(len(rows))
-    for index in range(len(rows)):
-        if seconds[0, index, 0] == 0 and causes[index] in (_NONE, _QUEUE):
-            age = now - max(waiting[rows[index]]["moved_at"], waiting[rows[index]]["not_before"])
+        job, end = running[row], ends[row]
+        if not job["count"]:
+            continue
+        if run == BY_LIMITS:
+            end[SECONDS] = max(job["since"] + job["limit"] - now, 1.0)
+            end[LIMIT_SLOT] = slot_after(end[SECONDS])
+        else:
+            end[_HAZARD] = end[_HAZARD] if run else hazard_of(job, max(now - job["since"], 0.0))
+            runtime = draw(job, end[_HAZARD], run, runs, job["unit"] + int(job["since"]), 1)
+            end[SECONDS] = max(job["since"] + runtime - now, 1.0)
+        end[END_SLOT] = min(max(int(place_on_grid(end[SECONDS]) + uniform(job["unit"], run)), 1), SLOTS)
+
+
+@routine
+def _find_stuck(state: Run, seconds: Floats, causes: Indices, ages: Floats, now: float) -> None:
+    """Write to `ages` for how long each item has had room and not started, or 0."""
+    for index in range(len(ages)):
+        job, ages[index] = state.waiting[state.items[index]["row"]], 0.0
+        if seconds[index, 0] == 0 and causes[index] in (_NONE, _QUEUE):
+            age = now - max(job["moved_at"], job["not_before"])
             ages[index] = age if age > STUCK_SECONDS else 0.0
             causes[index] = _UNKNOWN if ages[index] else _NONE
-    if last >= 0 and causes[last] == _NONE and seconds[0, last, KNOTS - 1] == 0:
-        seconds[:, last] = seconds[0, last]
-        return Starts(items, causes, seconds, backlog)
-
-    for row in range(len(running)):
-        hazards[row] = hazard_of(running[row], max(now - running[row]["since"], 0.0)) if running[row]["count"] else 0.0
-    for run in range(runs):
-        for row in range(len(running)):
-            job = running[row]
-            if job["count"]:
-                runtime = draw(job, hazards[row], run, runs, job["unit"] + int(job["since"]), np.int64(1))
-                left[0, row] = max(job["since"] + runtime - now, 1.0)
-        for stuck in np.flatnonzero(ages):
-            problem.items[stuck]["ready"] = -ages[stuck] * math.log1p(-uniform(waiting[rows[stuck]]["family"], run))
-        simulate(problem, state, running, left, run, runs, last, seconds[run + 1])
-    return Starts(items, causes, seconds, backlog)
 
 
-@kernel
+@allocating_routine
 def summarise(
     starts: Starts, job: Any, row: int, position: int, offset: float
 ) -> tuple[int, float, float, float, float]:
     """A job's cause, and its start: early, median, late and by the limits. They count from `offset`."""
-    item = starts.items[row]
+    items, causes, seconds, backlog = starts
+    item = items[row]
     if item < 0:
-        seconds = max(starts.backlog[row, START] + position * starts.backlog[row, STEP] - offset, 0.0)
-        by_limits = seconds * job["limit"] / job["expected"]
-        return _BACKLOG, seconds / BACKLOG_SPREAD, seconds, seconds * BACKLOG_SPREAD, by_limits
-    knot = 0
+        start = max(backlog[row, START] + position * backlog[row, STEP] - offset, 0.0)
+        return _BACKLOG, start / BACKLOG_SPREAD, start, start * BACKLOG_SPREAD, start * job["limit"] / job["expected"]
+    knot, times = 0, np.empty(len(seconds))
     while knot_position(knot, job["count"]) < position:
         knot += 1
     after, before = knot_position(knot, job["count"]), knot_position(max(knot - 1, 0), job["count"])
-    times = starts.seconds[:, item, knot] - offset
-    if after > position:
-        earlier = starts.seconds[:, item, knot - 1] - offset
-        times = np.where(np.isinf(times), times, earlier + (times - earlier) * ((position - before) / (after - before)))
-    times = np.maximum(times, 0.0)
-    for k in range(2, len(times)):
-        while k > 1 and times[k - 1] > times[k]:
-            times[k - 1], times[k] = times[k], times[k - 1]
-            k -= 1
-    runs, cause = len(times) - 1, starts.causes[item]
-    middle = times[1 + runs // 2]
+    for run in range(len(times)):
+        time, place = seconds[run, item, knot], run
+        if after > position and time < math.inf:
+            time -= (time - seconds[run, item, knot - 1]) * (after - position) / (after - before)
+        while place > 1 and times[place - 1] > max(time - offset, 0.0):
+            times[place] = times[place - 1]
+            place -= 1
+        times[place] = max(time - offset, 0.0)
+    runs, cause = len(times) - 1, causes[item]
     if cause in (_NONE, _UNKNOWN) and position and times[0] > 0:
-        cause = _THROTTLE if THROTTLE in job["kinds"] else _QUEUE
-    return cause, times[1 + runs // 8], middle, times[runs - runs // 8], times[0]
+        cause = _QUEUE
+        for k in range(MAX_POOLS):
+            cause = _THROTTLE if job["kinds"][k] == THROTTLE else cause
+    return cause, times[1 + runs // 8], times[1 + runs // 2], times[runs - runs // 8], times[0]
 
 
-@kernel
+@routine
 def _cause(problem: Problem, state: Run, index: int, pools: Floats, now: float) -> int:
     item = state.items[index]
     job = state.waiting[item["row"]]
-    if index in problem.edges[:, 0]:
-        return _DEPENDENCY
+    for edge in range(len(problem.edges)):
+        if problem.edges[edge, 0] == index:
+            return _DEPENDENCY
     if item["ready"]:
         return _BEGIN_TIME if job["not_before"] > now else _RESERVATION
     cause = _QUEUE
@@ -175,7 +215,7 @@ def _cause(problem: Problem, state: Run, index: int, pools: Floats, now: float) 
     return _HARDWARE + (GPUS if job["needs"][GPUS] else CPUS)
 
 
-@kernel
+@routine
 def _pieces_by(state: Run, job: Any, resource: int, mask: int) -> int:
     """How many of a job's pieces would fit if only this resource counted."""
     pieces = 0

@@ -16,7 +16,7 @@ import numpy as np
 from msgspec import Struct
 from threadpoolctl import threadpool_limits
 
-from predictors.kernel import kernel
+from predictors.kernel import kernel, routine
 from predictors.layers import linear, relu
 from predictors.mlp import Mlp
 from predictors.stacking import mixture
@@ -178,7 +178,7 @@ def _observe(row: Row, moments: Floats) -> None:
             moments[_SCALE, k] = 1 / max(math.sqrt(moments[_VARIANCE, k]), STEPS / 2)
 
 
-@kernel
+@routine
 def _standardise(row: Row, moments: Floats, out: Floats) -> None:
     """A missing input counts as an average one."""
     means, scales = moments[_MEAN], moments[_SCALE]
@@ -194,7 +194,7 @@ def _forward(row: Row, moments: Floats, first: Floats, second: Floats, last: Flo
     return linear(relu(linear(relu(linear(inputs, first)), second)), last)
 
 
-@kernel
+@routine
 def _uniform(step: int, draw: int) -> float:
     """A number in [0, 1) that depends on nothing but its arguments, so there is no generator to save."""
     bits = np.uint64(step * 4096 + draw + 1) * np.uint64(0x9E3779B97F4A7C15)

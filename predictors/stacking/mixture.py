@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from predictors.kernel import kernel
+from predictors.kernel import allocating_routine, kernel, routine
 from predictors.stacking.replay_buffer import MISSING, STEPS, Row
 from predictors.state.arrays import Floats, Indices
 
@@ -25,7 +25,7 @@ _WEIGHT, _CENTRE, _INVERSE_SCALE = range(3)
 _f = np.float32
 
 
-@kernel
+@routine
 def _sigmoid(z: float) -> float:
     """The logistic function, by repeated squaring, since calls to `exp` keep a loop from being vectorised."""
     x = min(max(-_f(z), _f(-30)), _f(30)) * _f(1 / 64)
@@ -38,7 +38,7 @@ def _sigmoid(z: float) -> float:
     return _f(1) / (_f(1) + e * e)  # type: ignore[return-value]
 
 
-@kernel
+@routine
 def min_scale(scale: float) -> float:
     """How far a component may shrink.
 
@@ -47,7 +47,7 @@ def min_scale(scale: float) -> float:
     return 0.01 + 0.6 * scale * scale
 
 
-@kernel
+@routine
 def _fill(outputs: Floats, row: Row, anchors: Indices, priors: Floats, mixture: Floats) -> None:
     """Write the mixture that a network's outputs stand for. A component whose anchor is missing has no weight."""
     count, top, total = len(anchors), -1e30, 0.0
@@ -154,7 +154,7 @@ def gradients(
     return result
 
 
-@kernel
+@routine
 def _locate(mixture: Floats, points: Floats, z: Floats, below: Floats) -> None:
     """Where each example's point lies in each component: in scales from its centre, and as the share below it."""
     for k in range(len(z)):
@@ -164,7 +164,7 @@ def _locate(mixture: Floats, points: Floats, z: Floats, below: Floats) -> None:
             own_below[e] = _sigmoid(own_z[e])
 
 
-@kernel
+@allocating_routine
 def _add_likelihood_loss(mixture: Floats, outcomes: Floats, exact: Floats, grads: Floats) -> None:
     z, below, share = np.empty_like(mixture[_WEIGHT]), np.empty_like(mixture[_WEIGHT]), np.empty_like(mixture[_WEIGHT])
     total = np.full(len(outcomes), 1e-36, _f)
@@ -183,7 +183,7 @@ def _add_likelihood_loss(mixture: Floats, outcomes: Floats, exact: Floats, grads
             grads[_INVERSE_SCALE, k, e] += responsibility * exact[e] - by_centre * z[k, e]
 
 
-@kernel
+@allocating_routine
 def _add_threshold_loss(
     mixture: Floats, points: Floats, outcomes: Floats, exact: Floats, log_loss: bool, grads: Floats
 ) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
-from predictors.kernel import kernel
+from predictors.kernel import routine
 from predictors.state.arrays import Floats
 from predictors.state.columns import Columns, match_columns
 from predictors.targets import Target
@@ -28,7 +28,7 @@ OPEN, EXACT, AT_LEAST, VOID = range(4)
 _IN_TARGET_UNIT = ("member.", "best_member", "trees", "centre", "floor")
 
 
-@kernel
+@routine
 def to_steps(value: float) -> int:
     return MISSING if math.isnan(value) else round(min(max(value * STEPS, -32767.0), 32767.0))
 

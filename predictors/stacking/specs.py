@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from predictors.distribution import MEDIAN, P10, P90
 from predictors.features.extractor import COLUMN
-from predictors.kernel import kernel
+from predictors.kernel import kernel, routine
 from predictors.scheduler.features import SIMULATED
 from predictors.state.arrays import Floats
 from predictors.targets import EFFICIENCY, FINISH, MEMORY, REMAINING, RESPONSE, RUNTIME, WAIT, WAIT_CLASS_EDGES
@@ -76,7 +76,7 @@ _WAITING, _RUNNING, _FREE = (COLUMN[f"queue.user.{name}_cpus"] for name in ("wai
 _TURNS = ("turn.median", "turn.mean", "turn.p90", "turn.now")
 
 
-@kernel
+@routine
 def _range(logs: Floats) -> tuple[float, float, float]:
     return math.exp(logs[P10]) - _FLOOR, math.exp(logs[MEDIAN]) - _FLOOR, math.exp(logs[P90]) - _FLOOR
 

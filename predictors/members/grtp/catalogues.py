@@ -7,7 +7,7 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from predictors.kernel import kernel
+from predictors.kernel import kernel, routine
 from predictors.members.base import Prediction
 from predictors.members.grtp.tbqt import COLUMNS, begin, forecast, merge
 from predictors.state.arrays import Floats, Indices
@@ -83,7 +83,7 @@ class Catalogues:
         _append(self.table.cells, rows, actual)
 
 
-@kernel
+@routine
 def _mean_error(row: Floats, pair: int, discount: float) -> float:
     """A score over the sum of its weights. The plain sum favours catalogues that have few errors."""
     return float(row[_SCORES + pair] * (1 - discount) / (1 - discount ** int(row[_SCORED])))

@@ -7,20 +7,20 @@ from __future__ import annotations
 
 import math
 
-from predictors.kernel import kernel
+from predictors.kernel import routine
 from predictors.state.arrays import Floats
 
 _LOW, _HIGH, SIZE, _SUM, _RECENCY, _UNION = range(6)
 COLUMNS = 6
 
 
-@kernel
+@routine
 def _union(work: Floats, a: int, b: int) -> float:
     """The diameter of two clusters taken together."""
     return float(max(work[a, _HIGH], work[b, _HIGH]) - min(work[a, _LOW], work[b, _LOW]))
 
 
-@kernel
+@routine
 def begin(work: Floats, outcomes: Floats) -> int:
     """Make each outcome a cluster, and return how many there are. The newest has age 1."""
     count = len(outcomes)
@@ -32,7 +32,7 @@ def begin(work: Floats, outcomes: Floats) -> int:
     return count
 
 
-@kernel
+@routine
 def join(work: Floats, count: int, first: int) -> int:
     """Make one cluster of `first` and the next. Returns the clusters left."""
     work[first, _LOW] = min(work[first, _LOW], work[first + 1, _LOW])
@@ -48,7 +48,7 @@ def join(work: Floats, count: int, first: int) -> int:
     return count
 
 
-@kernel
+@routine
 def merge(work: Floats, count: int, threshold: float) -> int:
     """Merge the closest neighbours until their union would be wider than `threshold`. Returns the clusters left.
 
@@ -65,13 +65,13 @@ def merge(work: Floats, count: int, threshold: float) -> int:
     return count
 
 
-@kernel
+@routine
 def weight(work: Floats, k: int) -> float:
     """A cluster's size times the sum of 1/age over its outcomes."""
     return float(work[k, SIZE] * work[k, _RECENCY])
 
 
-@kernel
+@routine
 def is_stable(work: Floats, count: int, threshold: float) -> bool:
     """Whether no older cluster both outweighs the newest and lies apart from it."""
     newest = count - 1
@@ -81,7 +81,7 @@ def is_stable(work: Floats, count: int, threshold: float) -> bool:
     return True
 
 
-@kernel
+@routine
 def forecast(work: Floats, count: int, threshold: float) -> float:
     """The weighted mean of the clusters' means: all of them if stable, else those near the newest."""
     stable, total, weights = is_stable(work, count, threshold), 0.0, 0.0
