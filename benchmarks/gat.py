@@ -60,7 +60,7 @@ def snapshots(trace: Path) -> tuple[Graphs, Indices]:
             last2.learn(inputs, WAIT, waits[row], None)
         elif (found := waiting.pop(key, None)) and not job.results.get("allocated_cpus"):
             waits[found[0]] = np.nan  # it has a run time, but was cancelled before it got any CPUs
-        view.observe(key, job, now, inputs and inputs.scopes)
+        view.observe(key, job, now, inputs.scopes if inputs else None)
     graphs["wait_class"] = np.digitize(waits, WAIT_CLASS_EDGES)
     ran = ~np.isnan(waits)
     return graphs[ran], np.digitize(baseline[ran], WAIT_CLASS_EDGES)

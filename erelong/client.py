@@ -223,7 +223,12 @@ class Client:
 
     def ingest(self, events: Iterable[Event]) -> None:
         """Store up to 5,000 events, all or none. The client's token must be the service's ingest token."""
-        self._call("/v1/events", Receipt, msgspec.Raw(b"\n".join(map(encode, events))), idempotent=False)
+        self._call(
+            "/v1/events",
+            Receipt,
+            msgspec.Raw(b"\n".join(encode(as_plain(event)) for event in events)),
+            idempotent=False,
+        )
 
     def _ask(self, path: str, kind: type[R], question: object = None) -> R:
         """The answer to a request. One that is refused with 401 is sent again with a MUNGE credential."""

@@ -8,7 +8,6 @@ from functools import cache
 from typing import TypeVar, cast
 
 import msgspec
-import orjson
 from msgspec import Struct
 
 from erelong_protocol.escaping import escape_json
@@ -17,22 +16,22 @@ from erelong_protocol.records import RecordError
 R = TypeVar("R", bound=Struct)
 
 
-def encode(record: Struct) -> bytes:
-    """One line of JSON, without the newline."""
-    return escape_json(
-        orjson.dumps(
-            msgspec.to_builtins(record, builtin_types=(datetime, timedelta), enc_hook=_number),
-            _number,
-            orjson.OPT_PASSTHROUGH_DATETIME,
-        )
-    )
+_json_encoder = msgspec.json.Encoder()
+_json_decoder = cache(msgspec.json.Decoder)
+
+
+def encode(record: object) -> bytes:
+    """One line of JSON, without the newline. What a program has built may need `as_plain` first."""
+    return escape_json(_json_encoder.encode(record))
 
 
 def decode(line: bytes | str, kind: type[R]) -> R:
     """Read one JSON record, or raise `RecordError`."""
     try:
-        return convert(orjson.loads(line), kind)
-    except orjson.JSONDecodeError as error:
+        return cast(R, _json_decoder(kind).decode(line))
+    except msgspec.ValidationError as error:
+        raise RecordError(str(error)) from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise RecordError(f"not JSON: {error}") from None
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from erelong_protocol.records import Quantiles
-from predictors.kernel import kernel
+from predictors.kernel import kernel, routine
 from predictors.state.arrays import Floats
 from predictors.targets import LARGEST, Target
 
@@ -24,11 +24,12 @@ TAIL = 0.5
 NO_CEILING = sys.float_info.max
 """Not infinity, which JSON can't hold."""
 
+_PARTS = 100_000
 _HAZARDS = -np.log1p(-LEVELS)
 _SHARES = np.diff([0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1])
 
 
-class Distribution(NamedTuple):
+class Distribution(Struct, frozen=True, array_like=True, gc=False):
     """A target's quantiles at `LEVELS`, on its log scale. `ceiling` is a log value that it is not expected to pass.
 
     Between levels, and beyond the last, the cumulative hazard is linear. That makes "given that it has lasted
@@ -57,7 +58,11 @@ class Distribution(NamedTuple):
         return self.target.value(math.log(_SHARES @ np.exp(self.logs)))
 
     def probability_below(self, value: float) -> float:
-        return 0.0 if value <= 0 else -math.expm1(-_hazard(self.logs, self.target.log(value)))
+        return 0.0 if value <= 0 else _probability_below(self.logs, self.target.log(value))
+
+    def class_probabilities(self, edges: tuple[float, ...], offset: float) -> tuple[float, ...]:
+        """For the classes that `edges` separate, of the outcome plus `offset`. They are rounded, and add up to 1."""
+        return tuple((_classes(self.logs, self.target.floor - float(offset), edges, float(offset)) / _PARTS).tolist())
 
     def less(self, value: float) -> Distribution:
         """The distribution of the outcome less `value`, which may be negative, and never below zero."""
@@ -84,6 +89,22 @@ def _counts(logs: Floats, floor: float, offset: float, parts: int) -> tuple[int,
 
 
 @kernel
+def _probability_below(logs: Floats, log: float) -> float:
+    return -math.expm1(-_hazard(logs, log))
+
+
+@kernel
+def _classes(logs: Floats, shift: float, edges: tuple[float, ...], offset: float) -> Floats:
+    shares, below = np.empty(len(edges) + 1), 0
+    for k in range(len(edges)):
+        before = below
+        below = round(-_PARTS * math.expm1(-_hazard(logs, math.log(edges[k] + shift)))) if edges[k] > offset else 0
+        shares[k] = below - before
+    shares[-1] = _PARTS - below
+    return shares
+
+
+@routine
 def _hazard(logs: Floats, log: float) -> float:
     if log <= logs[0]:
         return float(_HAZARDS[0] * math.exp(log - logs[0]))

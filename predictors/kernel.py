@@ -42,13 +42,13 @@ def routine(function: F) -> F:
     It can't make arrays. In return it counts no references to those that it is given, which would take half its time.
     """
     _version(function)
-    return cast(F, register_jitable(_nrt=False, **_OPTIONS)(function))
+    return register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function)
 
 
 def allocating_routine(function: F) -> F:
     """A `routine` that may make arrays."""
     _version(function)
-    return cast(F, register_jitable(_nrt=True, **_OPTIONS)(function))
+    return register_jitable(_nrt=True, **_OPTIONS)(function)
 
 
 def _version(function: Callable[..., Any]) -> None:

@@ -30,7 +30,9 @@ def add_product(inputs: Floats, matrix: Floats, out: Floats) -> None:
 
 @allocating_routine
 def linear(inputs: Floats, layer: Floats) -> Floats:
-    out: Floats = layer[-1].copy()
+    out: Floats = np.empty(layer.shape[1], layer.dtype)
+    for o in range(len(out)):
+        out[o] = layer[-1, o]
     add_product(inputs, layer, out)
     return out
 

@@ -49,7 +49,7 @@ JOBS_SAVED_PER_SECOND = 4000
 """A snapshot's cost grows with its jobs. Above `SMALL_STATE_JOBS`, a busy feed takes one only at this rate."""
 _IDLE_SECONDS = 1
 _BURST_SECONDS = 60
-_MAX_EVENTS = 100 * BATCH
+_MAX_EVENTS = 4 * BATCH
 """The most events in a batch. One line can stand for a whole array."""
 
 
@@ -210,7 +210,10 @@ class Feed:
             self._unsent = self._unsent or chain.from_iterable(self._read_file(file, now) for file in files)
             events += islice(self._unsent, _MAX_EVENTS)
             self._unsent = self._unsent if len(events) >= _MAX_EVENTS else None
-        caught_up = self._unsent is None and all(file.caught_up for file in files)
+        # The rest of a live array is no backlog.
+        caught_up = (self._unsent is None or (self._follow and self.caught_up)) and all(
+            file.caught_up for file in files
+        )
         if poller and (caught_up or poller.caught_up or poller.history_from is not None):
             events += self._read_poller(poller, now)
         caught_up &= poller is None or poller.caught_up
@@ -272,8 +275,17 @@ class Feed:
                 continue
             self._emitted.begin_timeline(attempt.timeline)
             is_past = self._bursts[file].observe(attempt) or past
-            for event in _events(self._priority.new_events(attempt, name, now, seen_at, past=is_past), past=is_past):
-                yield replace(event, source=file.state.source, sequence=file.number(record), timeline=attempt.timeline)
+            for kind, moment, job in self._priority.new_events(attempt, name, now, seen_at, past=is_past):
+                yield Event(
+                    cluster=job.cluster,
+                    source=file.state.source,
+                    sequence=file.number(record),
+                    time=moment,
+                    kind=kind,
+                    retrospective=is_past,
+                    timeline=attempt.timeline,
+                    job=job,
+                )
         if ahead:
             file.reject(record.line, future_dated_reason(ahead, now))
 
@@ -347,7 +359,7 @@ class Feed:
         """A tick, if one is due. A busy feed ticks too, since ticks set the pace of an engine's updates."""
         if self._replayed_at is not None and abs(now - self._replayed_at) < _REPLAY_SECONDS:
             return []  # a tick would move the clock past the rows that are still to come, or back from the last
-        if not (self._follow and self.caught_up) or (moment := self._time(now)) is None:
+        if self._unsent or not (self._follow and self.caught_up) or (moment := self._time(now)) is None:
             return []
         is_first, liveness = not (self._has_ticked or self._poller), self._state.liveness
         if not (is_first and liveness.is_current) and abs(now - self._ticked_at) < TICK_SECONDS:

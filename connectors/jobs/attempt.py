@@ -91,6 +91,11 @@ class JobAttempt(Struct, frozen=True, omit_defaults=True, gc=False):
         edits = tuple(replace(edit, request=replace(edit.request, **fields)) for edit in self.edits)
         return replace(self, job=replace(self.job, **fields), request=request, edits=edits)
 
+    def renamed(self, job_id: str) -> JobAttempt:
+        """An attempt that has no edits, under another id."""
+        request = self.request and replace(self.request, job_id=job_id)
+        return replace(self, job=replace(self.job, job_id=job_id), request=request)
+
     def as_attempt(self, number: int) -> JobAttempt:
         """The attempt with at least this number."""
         return self.with_fields(attempt=number) if number > self.job.attempt else self

@@ -48,7 +48,16 @@ class ForgottenDay(NamedTuple):
     jobs: int
 
 
-class EmittedState(Struct):
+class _Task(NamedTuple):
+    """A waiting task that was new: its record, how that was read, and what was emitted of it."""
+
+    attempt: JobAttempt
+    reading: tuple[float, str, float]
+    known: EmittedJob
+    events: JobEvents
+
+
+class EmittedState(Struct, dict=True):
     """What has been emitted, as bounded, plain data. Jobs are listed by `Job.key`. A `source` is a format or poller."""
 
     open: dict[str, EmittedJob] = {}
@@ -75,6 +84,9 @@ class EmittedState(Struct):
     """The numbers of the `ended` attempts that were not the first."""
     timeline: str | None = None
 
+    def __post_init__(self) -> None:
+        self._last_task: _Task | None = None
+
     def __len__(self) -> int:
         return len(self.open) + len(self.ended) + len(self.aliases)
 
@@ -89,6 +101,31 @@ class EmittedState(Struct):
 
         An edit that the record does not date is put at `seen_at`, or else at the last thing that is known.
         """
+        if events := self._like_last_task(attempt, (now, source, seen_at)):
+            return events
+        is_new_task = attempt.job.array_id and attempt.stage == WAITING and self._is_unknown(attempt.job)
+        events = self._new_events(attempt, now, source, seen_at)
+        known = self.open.get(attempt.job.key) if is_new_task else None
+        self._last_task = _Task(attempt, (now, source, seen_at), known, events) if known else None
+        return events
+
+    def _like_last_task(self, attempt: JobAttempt, reading: tuple[float, str, float]) -> JobEvents:
+        """A new task whose record is the last one's but for its id has the same events, as those of a range do."""
+        last, job_id = self._last_task, attempt.job.job_id
+        if not (
+            last
+            and last.reading == reading
+            and last.attempt.renamed(job_id) == attempt
+            and self._is_unknown(attempt.job)
+        ):
+            return []
+        self.open[attempt.job.key] = last.known
+        return [(kind, time, replace(job, job_id=job_id)) for kind, time, job in last.events]
+
+    def _is_unknown(self, job: Job) -> bool:
+        return (key := job.key) not in self.open and key not in self.ended and job.job_id not in self.interrupted
+
+    def _new_events(self, attempt: JobAttempt, now: float, source: str, seen_at: float) -> JobEvents:
         if not self._is_ours(attempt):
             return []
         attempt = self._with_own_key(attempt, source)

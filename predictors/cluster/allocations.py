@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from erelong_protocol.lru import LruDict
 from erelong_protocol.records import Job
+from predictors.features.scopes import Scopes
 from predictors.plausible import MAX_CPUS
 
 MAX_WIDTH = 2
@@ -24,7 +25,7 @@ class Allocations(Struct):
     widest: int | float = 0
     granted: LruDict[str, list[int | float]] = field(default_factory=LruDict)
 
-    def cpus(self, job: Job, scopes: dict[str, str]) -> int:
+    def cpus(self, job: Job, scopes: Scopes) -> int:
         """What a job holds, or is expected to."""
         held = job.cpus_allocated if (job.cpus_allocated or 0) <= MAX_CPUS else None
         return math.ceil(min(held or self._usual(job, scopes) or job.cpus or 1, MAX_CPUS))
@@ -32,7 +33,7 @@ class Allocations(Struct):
     def is_credible(self, cpus: int, cluster_cpus: float) -> bool:
         return self.starts < MIN_STARTS or cpus <= MAX_WIDTH * max(cluster_cpus, self.widest)
 
-    def started(self, job: Job, scopes: dict[str, str]) -> None:
+    def started(self, job: Job, scopes: Scopes) -> None:
         self.starts += 1
         if (cpus := job.cpus_allocated or job.cpus or 1) > MAX_CPUS:
             return
@@ -41,14 +42,14 @@ class Allocations(Struct):
             for key in _groups(job, scopes):
                 self.granted.put(key, [*self.granted.get(key, [])[-1:], cpus], MAX_GROUPS)
 
-    def _usual(self, job: Job, scopes: dict[str, str]) -> float | None:
+    def _usual(self, job: Job, scopes: Scopes) -> float | None:
         if not self.granted:
             return None
         own, others = (self.granted.get(key, ()) for key in _groups(job, scopes))
         return min(own) if own else min(others) if len(others) > 1 else None
 
 
-def _groups(job: Job, scopes: dict[str, str]) -> tuple[str, str]:
+def _groups(job: Job, scopes: Scopes) -> tuple[str, str]:
     """The same request in the same partition: from the job's family, and from anyone."""
-    shape = f"{job.cpus}/{job.nodes}/{job.gpus}/{scopes['partition']}"
-    return f"{shape}/{scopes['family']}", shape
+    shape = f"{job.cpus}/{job.nodes}/{job.gpus}/{scopes.partition}"
+    return f"{shape}/{scopes.family}", shape

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from erelong_protocol.lru import LruDict
 from erelong_protocol.records import Job
-from predictors.engine.job_store import OpenJob
+from predictors.engine.open_job import OpenJob
 from predictors.state.codec import Number
 from predictors.targets import RUNTIME
 
@@ -123,7 +123,7 @@ class Batches(Struct, dict=True):
         if not entry.batch:
             # Not every source's array ids are unique, and another user's jobs are not the same array's.
             is_own = job.array_id and self.arrays.get(job.array_id, job).user == job.user
-            entry.batch = f"{_ARRAY}{job.array_id}" if is_own else entry.scopes["exact"]
+            entry.batch = f"{_ARRAY}{job.array_id}" if is_own else entry.scopes.exact
         members = self.members.setdefault(entry.batch, {})
         members[entry.key] = entry
         if not entry.batch.startswith(_ARRAY):

@@ -23,19 +23,19 @@ gap, on the log scale. Cutting only the response would cost it coverage."""
 _FLOOR = float(RUNTIME.floor)
 
 
-def wait_and_response(prediction: JobPrediction) -> tuple[Distribution, Distribution]:
+def wait_and_response(prediction: JobPrediction, limit: float | None) -> tuple[Distribution, Distribution]:
     """The distributions that are published for a queued job. The models learn from their own, unchanged."""
     wait, runtime, response = (prediction.targets[target].distribution for target in (WAIT, RUNTIME, RESPONSE))
     waits, responses = wait.logs.copy(), response.logs.copy()
-    _reconcile(
-        waits, runtime.logs, responses, float(prediction.inputs.job.time_limit_seconds or math.inf), wait.ceiling
-    )
+    _reconcile(waits, runtime.logs, responses, float(limit or math.inf), wait.ceiling)
     return Distribution(WAIT, waits, wait.ceiling), Distribution(RESPONSE, responses)
 
 
 @kernel
 def _reconcile(waits: Floats, runtimes: Floats, responses: Floats, limit: float, max_wait: float) -> None:
-    runs = np.exp(runtimes) - _FLOOR
+    runs = np.empty(len(runtimes))
+    for k in range(len(runs)):
+        runs[k] = math.exp(runtimes[k]) - _FLOOR
     for k in range(len(waits)):
         # Some sites let jobs overrun, and a job with no limit still has a longest likely run.
         longest = max(limit if limit < math.inf else runs[-1], runs[k])

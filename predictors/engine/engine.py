@@ -37,9 +37,11 @@ from erelong_protocol.trends import Trends
 from predictors.engine.clock import MAX_STEP
 from predictors.engine.explain import explanation_of, outlook_of
 from predictors.engine.forecaster import Forecaster
-from predictors.engine.job_store import OpenJob
 from predictors.engine.lifecycle import Lifecycle, Output
+from predictors.engine.listing import views_of
+from predictors.engine.open_job import OpenJob
 from predictors.engine.planning import plan_of
+from predictors.engine.saved_jobs import SavedJobs
 from predictors.engine.saved_state import FORMAT, EngineState, Examples, Models
 from predictors.engine.steps import linked_to
 from predictors.engine.what_if import Trial, trial_of
@@ -78,6 +80,7 @@ class Engine:
         self._facts = facts = state.facts
         self._store, self._clock, self._counts, self._trends = facts.jobs, facts.clock, facts.counts, facts.trends
         self._buffers = state.examples.buffers
+        self._store.restore(state.examples.open_jobs)
         with collecting_changes(cluster) as changed:
             self._transfer = TransferModel(cluster, state.models.transfer)
             self._forecaster = Forecaster(settings, state)
@@ -107,13 +110,21 @@ class Engine:
 
     def apply(self, event: Event, weights: bytes | None = None) -> Output:
         """Take in one event, with any `weights` it releases. A bad one raises `RecordError` and changes nothing."""
-        event = validate(event)
+        return self.apply_decoded(validate(event), weights)
+
+    def apply_decoded(self, event: Event, weights: bytes | None = None) -> Output:
+        """`apply` for an event that comes from `decode`, and so is within the bounds of its schema."""
+        if self._facts.sharing.event and not self._is_repeat(event) and (output := self._jobs.follow_repeat(event)):
+            self._count(event)
+            return output
         if event.cluster != self.cluster:
             raise RecordError(f"this engine is for cluster {self.cluster!r}, not {event.cluster!r}")
         self._identify(event)
         if self._is_repeat(event) or (event.retrospective and event.timeline in self._facts.timelines[:-1]):
             self._counts["duplicates"] += 1
             return []
+        if event.kind not in ("load", "copied", "release"):
+            self._facts.sharing.event = None
         if event.kind == "site" and event.site:
             self._facts.site = event.site
             self._count(event)
@@ -148,6 +159,7 @@ class Engine:
         else:
             output = self._advance(event) + self._jobs.take_facts(event) + self._jobs.review(event.retrospective)
         self._trends.observe(event, output, self._clock.now)
+        self._store.pack()
         return output
 
     def rewind(self, now: float) -> None:
@@ -155,6 +167,7 @@ class Engine:
         latest = now + MAX_SECONDS_AHEAD
         if self._clock.now <= latest:
             return
+        self._facts.sharing.event = None
         self._jobs.expire([entry for entry in self._store if entry.job.latest_time > latest])
         # Not to `now` itself, or all that has happened since the last true event would pass for older history.
         times = [job.latest_time for job in self._store.recent()]
@@ -205,7 +218,7 @@ class Engine:
         """
         _check_risk(risk)
         entry, prediction, forecast = self._what_if(job, texts)
-        usual = outlook_of(prediction, forecast, float(risk), deadline, self._counts["outcomes"])
+        usual = outlook_of(entry.request, prediction, forecast, float(risk), deadline, self._counts["outcomes"])
         outlook = transferred(usual, entry, prediction, self._transfer, deadline) if transfer else usual
         return replace(outlook, unknown_partition=not self._forecaster.features.queue.knows(outlook.partition))
 
@@ -251,16 +264,16 @@ class Engine:
     def lookup(self, job_id: str) -> JobView | None:
         """The latest attempt under an id, if it is open or closed lately, with its latest forecast."""
         found = self._store.latest(job_id)
-        return self._view(found) if isinstance(found, OpenJob) else found
+        return next(views_of([found], self._jobs, self._facts)) if isinstance(found, OpenJob) else found
 
     def open_jobs(
         self, most: int = 100, offset: int = 0, where: Callable[[Job], bool] | None = None, **fields: str
     ) -> list[JobView]:
         """Open jobs, oldest first. `where` and `fields` pick among them, as in `user="ada"` or `state="running"`."""
-        return [self._view(entry) for entry in self._matching(where, fields)[offset : offset + most]]
+        return list(views_of(self._matching(where, fields)[offset : offset + most], self._jobs, self._facts))
 
     def count_open_jobs(self, where: Callable[[Job], bool] | None = None, **fields: str) -> int:
-        return len(self._matching(where, fields))
+        return len(self._matching(where, fields) if where or fields else self._store)
 
     def status(self) -> Status:
         counts, states = self._counts, self._store.states()
@@ -289,13 +302,12 @@ class Engine:
     def snapshot(self) -> Plain:
         """The whole state, as plain JSON data that later events leave alone."""
         forecaster = self._forecaster
-        predictions = {entry.key: entry.prediction for entry in self._store if entry.prediction}
         stacks = {target.name: stack.state for target, stack in forecaster.stacks.items()}
         state = EngineState(
             cluster=self.cluster,
             settings=dump(self.settings),
             facts=self._facts,
-            examples=Examples(self._buffers, feature_columns(), predictions),
+            examples=Examples(self._buffers, feature_columns(), SavedJobs.of(self._store)),
             models=Models(stacks, forecaster.ensemble.dump(), self._transfer.state),
         )
         plain: Plain = dump(state)
@@ -325,9 +337,11 @@ class Engine:
     def renamed(self, cluster: str) -> Engine:
         """A copy with another cluster's name. Like a restored engine, it needs `recall`."""
         state = load(self.snapshot(), EngineState)
-        state.facts.jobs.rename_cluster(cluster)
         state.models.transfer = state.models.transfer.renamed(self.cluster, cluster)
-        return Engine(cluster, self.settings, _state=state)
+        engine = Engine(cluster, self.settings, _state=state)
+        state.facts.jobs.rename_cluster(cluster)
+        state.facts.sharing.event = None
+        return engine
 
     def recall(self, find: FindTexts) -> None:
         """After `restore`, take back the latest scripts from a store. A snapshot has only their hashes."""
@@ -386,15 +400,10 @@ class Engine:
         return trial_of(replace(validate(job), cluster=self.cluster), texts, self._forecaster, self._clock.now)
 
     def _matching(self, where: Callable[[Job], bool] | None, fields: Mapping[str, str | None]) -> list[OpenJob]:
-        entries = [entry for entry in self._store if where is None or where(entry.job)]
+        entries = [entry for entry in self._store if where(entry.job)] if where else list(self._store)
         for name, value in fields.items():
             entries = [entry for entry in entries if getattr(entry.job, name) == value]
         return entries
-
-    def _view(self, entry: OpenJob) -> JobView:
-        if not (entry.forecast and (current := self._jobs.current(entry, retrospective=False))):
-            return JobView(entry.job, None)
-        return JobView(entry.job, entry.forecast, replace(current, id=f"{self.cluster}/{entry.key}/current"))
 
     def _apply_release(self, release: Release, weights: bytes | None) -> None:
         refit = self._forecaster.refits.get(release.model)

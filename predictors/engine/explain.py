@@ -6,14 +6,13 @@ import math
 
 from erelong_protocol.explanation import Explanation, Influence
 from erelong_protocol.outlook import Outlook
-from erelong_protocol.records import Forecast
+from erelong_protocol.records import Forecast, Job
 from predictors.engine.coherence import wait_and_response
 from predictors.engine.forecaster import Forecaster
-from predictors.engine.job_store import OpenJob
+from predictors.engine.open_job import OpenJob
 from predictors.engine.prediction import JobPrediction
 from predictors.features.extractor import COLUMN
 from predictors.members.grtp.member import Grtp
-from predictors.scheduler.groups import DEFAULT_RUNTIME
 from predictors.stacking.groups import MEANINGS
 from predictors.targets import MEMORY, RESPONSE, RUNTIME, WAIT
 
@@ -22,13 +21,13 @@ MAX_ATTENDED = 10
 
 
 def outlook_of(
-    prediction: JobPrediction, forecast: Forecast, risk: float, deadline: float | None, cluster_outcomes: int
+    job: Job, prediction: JobPrediction, forecast: Forecast, risk: float, deadline: float | None, cluster_outcomes: int
 ) -> Outlook:
     """`deadline` is in seconds from now."""
     distributions = {target: predicted.distribution for target, predicted in prediction.targets.items()}
-    job, probability = prediction.inputs.job, None
+    probability = None
     if RESPONSE in distributions:
-        distributions[WAIT], distributions[RESPONSE] = wait_and_response(prediction)
+        distributions[WAIT], distributions[RESPONSE] = wait_and_response(prediction, job.time_limit_seconds)
         probability = None if deadline is None else round(distributions[RESPONSE].probability_below(deadline), 4)
     values = {target: distribution.exceeded_with(risk) for target, distribution in distributions.items()}
     return Outlook(
@@ -68,14 +67,14 @@ def explanation_of(entry: OpenJob, prediction: JobPrediction, forecaster: Foreca
                 for group, shift in shifts
                 if abs(shift) >= MIN_INFLUENCE
             ]
-    queued = forecaster.features.queue_entry(job, scopes, DEFAULT_RUNTIME, now, running=False)
+    cpus = forecaster.features.allocations.cpus(job, scopes)
     attended = [pair for pair in forecaster.attended(job, scopes, now) if pair[0] != job.job_id] if waits else []
     return Explanation(
         cluster=job.cluster,
         job_id=job.job_id,
-        similar_jobs=forecaster.recent_jobs.of(scopes["family"]),
+        similar_jobs=forecaster.recent_jobs.of(scopes.family),
         catalogue=grtp.catalogue(job, scopes) if isinstance(grtp, Grtp) else None,
         influences=influences,
-        standing=forecaster.features.queue.position(entry.key, queued, now) if waits else None,
+        standing=forecaster.features.queue.position(entry.key, scopes, cpus, now) if waits else None,
         attended={job_id: round(weight, 4) for job_id, weight in attended[:MAX_ATTENDED]},
     )

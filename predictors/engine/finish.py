@@ -21,7 +21,7 @@ from predictors.engine.forecaster import MAX_WAIT, Forecaster
 from predictors.engine.prediction import JobPrediction, TargetPrediction
 from predictors.features.extractor import COLUMN
 from predictors.scheduler.features import SIMULATED
-from predictors.scheduler.groups import Group, runtimes_around
+from predictors.scheduler.groups import Group, Runtimes, runtimes_around
 from predictors.scheduler.layout import RUNTIME_LEVELS, TIMES, Records
 from predictors.scheduler.spans import END, FIRST, LAST, spans_of
 from predictors.scheduler.starts import CAUSES, forecast_starts
@@ -130,10 +130,8 @@ def _stretched(
     return _ranges(np.minimum(starts, ends)), _ranges(ends)
 
 
-def runtimes_of(prediction: JobPrediction) -> list[float]:
-    """Log quantiles, as the simulation reads them."""
-    runtimes: list[float] = prediction.targets[RUNTIME].base.logs[_RUNTIME_LEVELS].tolist()
-    return runtimes
+def runtimes_of(prediction: JobPrediction) -> Runtimes:
+    return tuple(prediction.targets[RUNTIME].base.logs.take(_RUNTIME_LEVELS).tolist())
 
 
 def _ranges(rows: Floats) -> list[Quantiles]:
@@ -172,7 +170,7 @@ def _with_siblings(part: Part, running: Records, now: float) -> Floats:
     own, siblings = np.array(runtimes_of(part.prediction)), part.siblings
     outlived = running["count"][now - running["since"] > RUNTIME.value(siblings.mean + 2 * siblings.spread)].sum()
     weight = siblings.count / (siblings.count + _PRIOR_SIBLINGS + 3 * outlived)
-    mixed: Floats = own + weight * (runtimes_around(siblings.mean, 0.55 * siblings.spread) - own)
+    mixed: Floats = own + weight * (np.array(runtimes_around(siblings.mean, 0.55 * siblings.spread)) - own)
     return mixed
 
 

@@ -10,20 +10,21 @@ from erelong_protocol.settings import BASE_MEMBERS, Settings
 from erelong_protocol.status import Insights
 from predictors.distribution import MEDIAN, NO_CEILING, P10, P90
 from predictors.engine.prediction import JobPrediction, TargetPrediction
-from predictors.engine.saved_state import EngineState, Examples
+from predictors.engine.saved_state import EngineState
 from predictors.features.extractor import ALONE, COLUMN, HISTORIES, Ahead
 from predictors.features.probe import feature_columns
+from predictors.features.scopes import Scopes
 from predictors.members.base import HasAttention, ModelInput, Prediction, RefitsFromBuffer
 from predictors.members.ensemble import BASELINE, Ensemble
 from predictors.members.grtp.member import Grtp
 from predictors.monitoring.accuracy import PAIRED, SCHEDULER, Accuracy
 from predictors.scheduler.features import EARLIEST
 from predictors.scheduler.groups import DEFAULT_RUNTIME
-from predictors.stacking.replay_buffer import ReplayBuffer
+from predictors.stacking.replay_buffer import ReplayBuffer, convert_rows
 from predictors.stacking.specs import PARTS, TARGET_SPECS
 from predictors.stacking.stack import Stack, StackState
 from predictors.state.arrays import Floats
-from predictors.state.columns import match_columns
+from predictors.state.columns import Columns, match_columns
 from predictors.targets import FINISH, MEMORY, REMAINING, RESPONSE, RUNTIME, WAIT, Target
 from predictors.training.scheduler import RefitScheduler
 
@@ -54,8 +55,10 @@ class Forecaster:
         self.accuracy = {target: facts.accuracy.setdefault(target.name, Accuracy()) for target in scored}
         for target, accuracy in self.accuracy.items():
             accuracy.set_members(settings.members if target is not REMAINING else (SCHEDULER, PAIRED))
+        saved = {name: (buffer.columns, buffer.floor) for name, buffer in state.examples.buffers.items()}
         self.stacks = {target: self._load_stack(target, state) for target in TARGET_SPECS}
-        self._load_open_jobs(state.examples)
+        self._convert_open_jobs(state, saved)
+        self._latest_inputs: ModelInput | None = None
         refits = [stack.gbdt.refit for target, stack in self.stacks.items() if TARGET_SPECS[target].trees]
         refits += [member.refit for member in self.ensemble.trained.values()]
         self.refits: dict[str, RefitScheduler] = {refit.model: refit for refit in refits}
@@ -63,36 +66,47 @@ class Forecaster:
     def _load_stack(self, target: Target, state: EngineState) -> Stack:
         members = self._members if set(self._members) <= set(BASE_MEMBERS) else (*self._members, PARTS)
         buffer = state.examples.buffers.setdefault(target.name, ReplayBuffer())
-        saved_columns, saved_floor = buffer.columns, buffer.floor
         models = state.models.stacks.get(target.name) or StackState()
         stack = Stack(target, members, models, buffer, self._facts.clock.for_models)
-        predictions = [one for job in state.examples.open_jobs.values() for one in job.predictions_of(target)]
-        stack.convert([predicted.example for predicted in predictions], saved_columns, saved_floor)
-        for predicted in predictions:
-            if saved_floor != target.floor:
-                predicted.rescale(saved_floor)
-            # A member that has gone is no longer published or scored, and gets no stale memo if it comes back.
-            predicted.members = {name: value for name, value in predicted.members.items() if name in members}
-            for name in predicted.predictions.keys() - self.ensemble.members.keys():
-                del predicted.predictions[name]
         for member in self.ensemble.members.values():
             if isinstance(member, RefitsFromBuffer):
                 member.refit_from(target, stack.finished_examples(MEMBER_REFIT_EXAMPLES))
         return stack
 
-    def _load_open_jobs(self, examples: Examples) -> None:
-        predictions, columns = examples.open_jobs, feature_columns()
-        if predictions and examples.feature_columns != columns:
-            rows = np.array([prediction.features for prediction in predictions.values()])
-            rows = match_columns(rows, examples.feature_columns, columns)
-            for prediction, row in zip(predictions.values(), rows, strict=True):
-                prediction.features = row.copy()
-        for key, prediction in predictions.items():
-            entry = self._facts.jobs.jobs[key]
-            entry.prediction = prediction.with_inputs(ModelInput(entry.request, entry.scopes, prediction.features, {}))
+    def _convert_open_jobs(self, state: EngineState, saved: dict[str, tuple[Columns, float]]) -> None:
+        """Match open jobs' predictions to the running code. Each target's were `saved` under its columns and floor."""
+        old, new = state.examples.feature_columns, feature_columns()
+        layouts = {target.name: (stack.columns, target.floor) for target, stack in self.stacks.items()}
+        if (old, saved, state.settings.get("members")) == (new, layouts, list(self._members)):
+            return
+        shared: set[int] = set()
+        for forecasts in (entry.forecasts for entry in self._facts.jobs.sweep()):
+            every = [question.predicted for question in forecasts.questions + forecasts.finishes]
+            if (prediction := forecasts.prediction) and id(prediction) not in shared:
+                shared |= {id(prediction)} if prediction.jobs > 1 else set()
+                prediction.features = match_columns(prediction.features, old, new)
+                every += prediction.targets.values()
+            for predicted in every:
+                self._convert(predicted, *saved[predicted.distribution.target.name])
+
+    def _convert(self, predicted: TargetPrediction, columns: Columns, floor: float) -> None:
+        target, example = predicted.distribution.target, predicted.example
+        example.row = convert_rows(example.row, columns, self.stacks[target].columns, target, floor)
+        if floor != target.floor:
+            predicted.rescale(floor)
+        # A member that has gone is no longer published or scored, and gets no stale memo if it comes back.
+        predicted.members = {name: value for name, value in predicted.members.items() if name in self._members}
+        for name in predicted.predictions.keys() - self.ensemble.members.keys():
+            del predicted.predictions[name]
+
+    def inputs_of(self, job: Job, scopes: Scopes, features: Floats, now: float) -> ModelInput:
+        """What the members are given. Just after a prediction, it has what they cached."""
+        if not (self._latest_inputs and self._latest_inputs.job is job and self._latest_inputs.features is features):
+            self._latest_inputs = ModelInput(job, scopes, features, {}, now, self.features.texts)
+        return self._latest_inputs
 
     def predict(
-        self, job: Job, scopes: dict[str, str], now: float, *, queued: bool, keep: bool, ahead: Ahead = ALONE
+        self, job: Job, scopes: Scopes, now: float, *, queued: bool, keep: bool, ahead: Ahead = ALONE
     ) -> JobPrediction:
         """Predict each target. A job that is not `queued` gets no wait. Without `keep` it changes nothing.
 
@@ -100,8 +114,7 @@ class Forecaster:
         """
         features = self.features.describe(job, scopes, now, ahead=ahead)
         targets = self._facts.targets if queued else tuple(t for t in self._facts.targets if t not in (WAIT, RESPONSE))
-        inputs = ModelInput(job, scopes, features, {}, now, self.features.texts)
-        predictions, failed = self.ensemble.predict(inputs, targets)
+        predictions, failed = self.ensemble.predict(self.inputs_of(job, scopes, features, now), targets)
         if keep:
             self.ensemble.count_failures(failed)
         predicted: dict[Target, TargetPrediction] = {}
@@ -128,7 +141,7 @@ class Forecaster:
             confidence = prediction.confidence or confidence
         if confidence == "established" and not self._is_familiar(features, predicted):
             confidence = "uncertain"
-        return JobPrediction(features, predicted, confidence).with_inputs(inputs)
+        return JobPrediction(features, predicted, confidence)
 
     def _is_familiar(self, features: Floats, predicted: dict[Target, TargetPrediction]) -> bool:
         """Whether the models are trained, and have seen the family at this size, and a wait like this one."""
@@ -143,7 +156,7 @@ class Forecaster:
     def begin(self, prediction: JobPrediction, target: Target, time: float, now: float) -> None:
         """Note when a target's clock started. From then on, the job's age is a lower bound on its outcome."""
         if predicted := prediction.targets.get(target):
-            self.stacks[target].begin(predicted.example, time, now)
+            self.stacks[target].begin(predicted.example, time, now, jobs=prediction.jobs)
 
     def censor(self, prediction: JobPrediction, target: Target, lower_bound: float, now: float) -> None:
         """Note that an outcome would have been at least `lower_bound`, and that no more will be known."""
@@ -158,30 +171,36 @@ class Forecaster:
     def learn(
         self,
         job: Job,
-        scopes: dict[str, str],
+        scopes: Scopes,
         prediction: JobPrediction | None,
         target: Target,
         actual: float,
         now: float,
         *,
         failed: bool,
+        teaches: bool = True,
     ) -> None:
-        """Take in an outcome. A job first seen finished has no `prediction`, and updates only the histories."""
+        """Take in an outcome. A job first seen finished has no `prediction`, and updates only the histories.
+
+        Unless it `teaches`, the models and the members leave it to another job that has the same prediction.
+        """
         predicted = prediction.targets.get(target) if prediction else None
-        inputs = prediction.inputs if prediction else ModelInput(job, scopes, None, {})
-        self.ensemble.learn(inputs, target, actual, predicted.predictions if predicted else {})
+        inputs = ModelInput(job, scopes, prediction.features if prediction else None, {})
+        self.ensemble.learn(inputs, target, actual, predicted.predictions if predicted else {}, teaches=teaches)
         self.features.learn(job, scopes, target, actual, now, failed)
-        if predicted:
-            self.stacks[target].learn(predicted.example, predicted.distribution, actual, now)
+        if prediction and predicted and teaches:
+            self.stacks[target].learn(predicted.example, predicted.distribution, actual, now, jobs=prediction.jobs)
+        elif predicted:
+            self.stacks[target].calibrate(predicted.example, predicted.distribution, target.log(actual))
         if target is RUNTIME and job.time_limit_seconds:
             self._overrun.learn(actual - job.time_limit_seconds)
         if target not in self._facts.targets:
             self._facts.targets += (target,)
 
-    def learn_older(self, job: Job, scopes: dict[str, str], target: Target, actual: float, time: float) -> None:
+    def learn_older(self, job: Job, scopes: Scopes, target: Target, actual: float, time: float) -> None:
         """Take in an outcome of older history. The models follow the present, so only groups' histories get it."""
         if self.features.learn_older(job, scopes, target, actual, time) and target is RUNTIME:
-            self.recent_jobs.add(scopes["family"], job, actual)
+            self.recent_jobs.add(scopes.family, job, actual)
         if target not in self._facts.targets:
             self._facts.targets += (target,)
 
@@ -235,7 +254,7 @@ class Forecaster:
     def influences(self, predicted: TargetPrediction) -> dict[str, float]:
         return self.stacks[predicted.distribution.target].influences(predicted.example)
 
-    def attended(self, job: Job, scopes: dict[str, str], now: float) -> list[tuple[str, float]]:
+    def attended(self, job: Job, scopes: Scopes, now: float) -> list[tuple[str, float]]:
         attention = self._attention()
         inputs = ModelInput(job, scopes, self.features.describe(job, scopes, now), {}, now)
         return attention.attended(inputs) if attention else []

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from itertools import pairwise
 
 import msgspec
 
 from erelong_protocol.records import Forecast, Quantiles
-from predictors.distribution import Distribution
 from predictors.engine.coherence import wait_and_response
-from predictors.engine.job_store import OpenJob
+from predictors.engine.open_job import OpenJob
 from predictors.engine.prediction import JobPrediction, WaitAnswer
 from predictors.targets import EFFICIENCY, MEMORY, RUNTIME, WAIT, WAIT_CLASS_EDGES
 
@@ -27,6 +25,12 @@ def held_for(entry: OpenJob) -> float:
     """The part of a job's wait that passed before it could start. Models learn only the part after it."""
     submitted = entry.request.submit_time
     return 0 if entry.queued_at is None or submitted is None else max(entry.queued_at - submitted, 0)
+
+
+def forecast_id(entry: OpenJob) -> str:
+    """That of a job's next forecast."""
+    run = f"run-{entry.run}/" if entry.run > 1 else ""
+    return f"{entry.request.cluster}/{entry.key}/{run}{f'update-{entry.issued}' if entry.issued else 'submit'}"
 
 
 def forecast_of(
@@ -53,19 +57,19 @@ def forecast_of(
             waits, responses = Quantiles(*[waited] * 5), runtime.quantiles(waited)
     elif entry.queued_at is not None and WAIT in targets and not answer.blocked:
         held, queued = held_for(entry), max(now - entry.queued_at, 0) if aged else 0
-        first, response = wait_and_response(prediction)
+        first, response = wait_and_response(prediction, job.time_limit_seconds)
         wait = question.predicted.distribution.less(-queued - question.offset) if question else first.beyond(queued)
         waits, responses = wait.quantiles(held), response.quantiles(held)
         if queued or question:
             responses = _delayed(responses, first.quantiles(held), waits)
         responses = _within(responses, waits, runtimes, job.time_limit_seconds)
-        classes = _classes(wait, held)
+        classes = wait.class_probabilities(WAIT_CLASS_EDGES, held)
         remaining_wait = wait.quantiles(-queued) if revision else None
     elif question:
         remaining_wait = question.predicted.distribution.quantiles(question.offset)
-    limit, run = job.time_limit_seconds, f"run-{entry.run}/" if entry.run > 1 else ""
+    limit = job.time_limit_seconds
     return Forecast(
-        id=f"{job.cluster}/{entry.key}/{run}{f'update-{revision}' if revision else 'submit'}",
+        id=forecast_id(entry),
         cluster=job.cluster,
         job_id=job.job_id,
         attempt=job.attempt,
@@ -117,8 +121,3 @@ def _within(responses: Quantiles, waits: Quantiles, runtimes: Quantiles, limit: 
     ranges = zip(_astuple(responses), _astuple(waits), _astuple(runtimes), strict=True)
     longest = limit or math.inf
     return Quantiles(*[max(min(end, wait + max(longest, run)), wait + runtimes.p10, run) for end, wait, run in ranges])
-
-
-def _classes(wait: Distribution, held: float) -> tuple[float, ...]:
-    below = [0.0, *[round(wait.probability_below(edge - held), 5) for edge in WAIT_CLASS_EDGES], 1.0]
-    return tuple([round(upper - lower, 5) for lower, upper in pairwise(below)])

@@ -11,73 +11,42 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from erelong_protocol.lru import LruDict
-from erelong_protocol.records import Forecast, Job, JobView, Score
-from predictors.engine.prediction import JobPrediction
-from predictors.features.scopes import scopes_of
+from erelong_protocol.records import Job, JobView
+from predictors.engine.open_job import OpenJob
+from predictors.engine.saved_jobs import SavedJobs
 from predictors.state.codec import Number
 
+MAX_OPEN_JOBS = 250_000
+"""Beyond this, the oldest is dropped."""
 MAX_CLOSED_KEYS = 200_000
 """Closed jobs are recognised when their events come again. Each takes two keys: with its submit time and without."""
 MAX_CLOSED_VIEWS = 2_000
 """How many closed jobs can still be looked up."""
-
-
-class OpenJob(Struct, dict=True, eq=False):
-    """An open job. `request` is kept as first seen or last edited, since schedulers overwrite it later.
-
-    `queued_at` is since when it may start, and `changed_at` when it last entered the queue or was held.
-    `scored` is the forecast that it is scored on, and `forecast` the latest of the `issued` ones.
-    It is `superseded` once a later attempt has appeared. It is `older` while it is known only from older history.
-    `run` counts the simulator's runs that the engine has seen, up to this job's. Its timer fires at `due`.
-    `batch` names the jobs that it came with.
-    """
-
-    key: str
-    request: Job
-    job: Job
-    queued_at: Number | None = None
-    started_at: Number | None = None
-    scored: Forecast | None = None
-    forecast: Forecast | None = None
-    scores: dict[str, Score] = {}
-    issued: int = 0
-    superseded: bool = False
-    changed_at: Number = 0
-    edited_at: Number = 0
-    edited_running: bool = False
-    older: bool = False
-    run: int = 1
-    due: Number = 0
-    batch: str = ""
-
-    def __post_init__(self) -> None:
-        self.scopes = scopes_of(self.request)
-        self.prediction: JobPrediction | None = None  # saved among the examples, since it depends on the models
-
-    @property
-    def runtime(self) -> float | None:
-        """For how long it ran, once it has run to an end of its own."""
-        job = self.job
-        if self.started_at is None or job.end_time is None or job.state in ("cancelled", "requeued"):
-            return None
-        return max(job.end_time - self.started_at, 0) if job.runtime_seconds is None else job.runtime_seconds
+MAX_UNPACKED = 2_000
+"""Beyond this many open jobs, those that were needed longest ago have their forecasts packed."""
 
 
 class JobStore(Struct, dict=True):
     """Finds the job that an event is about, and keeps each open job's timer and review time.
 
-    `latest_keys` maps a job id to its latest open attempt. `expired` has the number of forecasts that were issued
-    for each job that was dropped without an end.
+    The open `jobs` are saved by themselves. `expired` has the number of forecasts that were issued for each job that
+    was dropped without an end.
     """
 
-    jobs: LruDict[str, OpenJob] = field(default_factory=LruDict)
-    latest_keys: dict[str, str] = {}
     reviews: LruDict[str, Number] = field(default_factory=LruDict)
     closed: LruDict[str, None] = field(default_factory=LruDict)
     expired: LruDict[str, int] = field(default_factory=LruDict)
     views: LruDict[str, JobView] = field(default_factory=LruDict)
 
     def __post_init__(self) -> None:
+        self.jobs: LruDict[str, OpenJob] = LruDict()
+        self._unpacked: LruDict[str, OpenJob] = LruDict()
+        self._latest: dict[str, OpenJob] = {}
+        self._timers: list[tuple[float, str]] = []
+
+    def restore(self, saved: SavedJobs) -> None:
+        for entry in saved.entries(self._unpacked):
+            self._list(entry)
         self._rebuild_timers()
 
     def __len__(self) -> int:
@@ -85,6 +54,20 @@ class JobStore(Struct, dict=True):
 
     def __iter__(self) -> Iterator[OpenJob]:
         return iter(self.jobs.values())
+
+    def sweep(self) -> Iterator[OpenJob]:
+        """All jobs, for reading their forecasts. They are packed again on the way."""
+        for entry in list(self):
+            yield entry
+            self.pack()
+
+    def may_pack(self, entry: OpenJob) -> None:
+        self._unpacked[entry.key] = entry
+
+    def pack(self) -> None:
+        """Call it only while no job's `forecasts` are in use."""
+        while len(self._unpacked) > MAX_UNPACKED:
+            self._unpacked.popitem(last=False)[1].pack(self._unpacked)
 
     def states(self) -> Counter[str]:
         return Counter(entry.job.state for entry in self.jobs.values())
@@ -96,7 +79,7 @@ class JobStore(Struct, dict=True):
         """The open attempt that `job` describes. Where either lacks a submit time, the id alone decides."""
         if entry := self.jobs.get(job.key):
             return entry
-        entry = self._latest(job.job_id)
+        entry = self._latest.get(job.job_id)
         if entry is None or job.key in self.closed:
             return None
         if job.submit_time is None:
@@ -105,26 +88,39 @@ class JobStore(Struct, dict=True):
         return entry if entry.request.submit_time is None and (started is None or job.submit_time < started) else None
 
     def latest(self, job_id: str) -> OpenJob | JobView | None:
-        return self._latest(job_id) or self.views.get(job_id)
+        return self._latest.get(job_id) or self.views.get(job_id)
 
     def is_closed(self, job: Job) -> bool:
         return job.key in self.closed
 
+    def has_seen(self, entry: OpenJob) -> bool:
+        """Whether a job's id or its key is known already."""
+        job_id, key = entry.request.job_id, entry.key
+        return (
+            job_id in self._latest
+            or job_id in self.views
+            or key in self.jobs
+            or key in self.closed
+            or key in self.expired
+        )
+
     def open(self, entry: OpenJob) -> None:
-        job_id = entry.request.job_id
-        self.jobs[entry.key] = entry
-        if not (entry.older and job_id in self.latest_keys):
-            self.latest_keys[job_id] = entry.key
-        self.closed.pop(f"{job_id}/", None)
-        entry.issued = self.expired.pop(entry.key, 0)
+        before = self._latest.get(entry.request.job_id)
+        if before:
+            before.is_latest, entry.is_latest = entry.older, not entry.older
+        self._list(entry)
+        self.closed.pop(f"{entry.request.job_id}/", None)
+        entry.issued += self.expired.pop(entry.key, 0)
 
     def close(self, entry: OpenJob, *, ended: bool) -> None:
         """Remove an open job. One that expired, and has not `ended`, may still report its end."""
         job_id = entry.request.job_id
         self.jobs.pop(entry.key, None)
-        self.review_at(entry, None)
-        if self.latest_keys.get(job_id) == entry.key:
-            del self.latest_keys[job_id]
+        forecast = entry.forecast
+        self._unpacked.pop(entry.key, None)
+        self.reviews.pop(entry.key, None)
+        if self._latest.get(job_id) is entry:
+            del self._latest[job_id]
         if entry.older and not entry.issued:
             return  # it would push out the recent jobs, and its date is enough to know it by
         if not ended:
@@ -133,7 +129,7 @@ class JobStore(Struct, dict=True):
         else:
             for key in (entry.key, entry.job.key, f"{job_id}/"):
                 self.closed.put(key, None, MAX_CLOSED_KEYS)
-            self.views.put(job_id, JobView(entry.job, entry.forecast), MAX_CLOSED_VIEWS)
+            self.views.put(job_id, JobView(entry.job, forecast), MAX_CLOSED_VIEWS)
 
     def forget_closed(self) -> None:
         for table in (self.closed, self.expired, self.views):
@@ -141,10 +137,10 @@ class JobStore(Struct, dict=True):
 
     def rename_cluster(self, name: str) -> None:
         """Forecasts that were issued keep their ids, since outcomes name them by those."""
-        for entry in self:
+        for entry in self.sweep():
             entry.request, entry.job = replace(entry.request, cluster=name), replace(entry.job, cluster=name)
-            entry.scored = entry.scored and replace(entry.scored, cluster=name)
-            entry.forecast = entry.forecast and replace(entry.forecast, cluster=name)
+            own = entry.forecasts
+            own.scored, own.update = (one and replace(one, cluster=name) for one in (own.scored, own.update))
         for job_id, view in list(self.views.items()):
             forecast = view.forecast and replace(view.forecast, cluster=name)
             self.views[job_id] = JobView(replace(view.job, cluster=name), forecast)
@@ -178,9 +174,10 @@ class JobStore(Struct, dict=True):
     def due_for_review(self, time: float, limit: int) -> list[OpenJob]:
         return [self.jobs[key] for key, due in islice(self.reviews.items(), limit) if due <= time]
 
-    def _latest(self, job_id: str) -> OpenJob | None:
-        key = self.latest_keys.get(job_id)
-        return None if key is None else self.jobs[key]
+    def _list(self, entry: OpenJob) -> None:
+        self.jobs[entry.key] = entry
+        if entry.is_latest:
+            self._latest[entry.request.job_id] = entry
 
     def _rebuild_timers(self) -> None:
         self._timers = sorted((entry.due, key) for key, entry in self.jobs.items())

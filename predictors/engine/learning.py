@@ -6,7 +6,7 @@ from erelong_protocol.records import FAILED_STATES, Job
 from predictors.engine.clock import Clock
 from predictors.engine.forecaster import Forecaster
 from predictors.engine.issuing import held_for
-from predictors.engine.job_store import OpenJob
+from predictors.engine.open_job import OpenJob
 from predictors.engine.prediction import JobPrediction
 from predictors.features.scopes import scopes_of
 from predictors.plausible import is_plausible, plausible
@@ -27,15 +27,26 @@ class Learner:
             return
         if entry.forecast is None:
             forecaster.features.submit(entry.request, entry.scopes, now)
-            forecaster.request_defaults.add(entry.request, entry.scopes)
+            if not entry.unseen:
+                forecaster.request_defaults.add(entry.request, entry.scopes)
+        if not entry.teaches:
+            return
         if entry.started_at is not None:
             forecaster.begin(prediction, RUNTIME, entry.started_at, now)
         elif entry.queued_at is not None:
             forecaster.begin(prediction, WAIT, entry.queued_at, now)
             forecaster.begin(prediction, RESPONSE, entry.queued_at, now)
 
+    def observed(self, entry: OpenJob, job: Job, *, is_predicted: bool = False) -> None:
+        """Show the members that follow all jobs how one now stands. It may have been predicted just now."""
+        forecaster, now = self._forecaster, self._clock.for_models
+        if forecaster.ensemble.trained and not entry.unseen:
+            prediction = entry.prediction if is_predicted and entry.teaches else None
+            inputs = forecaster.inputs_of(entry.request, entry.scopes, prediction.features, now) if prediction else None
+            forecaster.ensemble.observe(entry.key, job, now, inputs)
+
     def started(self, entry: OpenJob, time: float) -> None:
-        if entry.prediction and not entry.older:
+        if entry.teaches and entry.prediction and not entry.older:
             self._forecaster.begin(entry.prediction, RUNTIME, time, self._clock.for_models)
         if entry.queued_at is not None and time >= entry.queued_at:
             self._learn(entry, WAIT, time - entry.queued_at, time, held_for(entry))
@@ -64,7 +75,7 @@ class Learner:
             self._learn(entry, RESPONSE, end - entry.queued_at, end, held_for(entry))
         self._learn_usage(entry, job, runtime, end)
         if not entry.older:
-            self._forecaster.recent_jobs.add(entry.scopes["family"], job, runtime)
+            self._forecaster.recent_jobs.add(entry.scopes.family, job, runtime)
 
     def even_out(self, jobs: list[Job]) -> None:
         """A simulator's run ends with its longest jobs. Its runtimes are learned again in no order, for the next."""
@@ -86,20 +97,24 @@ class Learner:
             self._learn(entry, MEMORY, job.memory_used_bytes, end)
 
     def _censor(self, entry: OpenJob, target: Target, lower_bound: float) -> None:
-        if entry.prediction and not entry.older and is_plausible(target, lower_bound, entry.job):
+        if entry.teaches and entry.prediction and not entry.older and is_plausible(target, lower_bound, entry.job):
             self._forecaster.censor(entry.prediction, target, lower_bound, self._clock.for_models)
 
     def _learn(self, entry: OpenJob, target: Target, actual: float, time: float, offset: float = 0) -> None:
         """Score the forecast for one target, if there was one, and learn the outcome, which came at `time`."""
-        forecaster, prediction, now = self._forecaster, entry.prediction, self._clock.for_models
+        forecaster, own, now = self._forecaster, entry.forecasts, self._clock.for_models
         if not is_plausible(target, actual, entry.job):
             return
         if entry.older:
             forecaster.learn_older(plausible(entry.job), entry.scopes, target, actual, float(time))
             return
         # After an edit in mid-run, the forecast knew the job's age, and the baselines beside it would not.
-        if prediction and (predicted := prediction.targets.get(target)) and not entry.edited_running:
-            issued = getattr(entry.scored, target.name)
-            entry.scores[target.name] = forecaster.score(entry.request, predicted, issued, actual + offset, offset, now)
+        if own.prediction and (predicted := own.prediction.targets.get(target)) and not entry.edited_running:
+            score = forecaster.score(
+                entry.request, predicted, getattr(own.scored, target.name), actual + offset, offset, now
+            )
+            own.scores += ((target.name, score),)
         failed = entry.job.state in FAILED_STATES
-        forecaster.learn(entry.request, entry.scopes, prediction, target, actual, now, failed=failed)
+        forecaster.learn(
+            entry.request, entry.scopes, own.prediction, target, actual, now, failed=failed, teaches=entry.teaches
+        )

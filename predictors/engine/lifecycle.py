@@ -12,17 +12,18 @@ from predictors.engine.clock import MAX_STEP
 from predictors.engine.finish import runtimes_of
 from predictors.engine.forecaster import MAX_WAIT, Forecaster
 from predictors.engine.issuing import NO_ANSWER, differ, forecast_of, has_moved
-from predictors.engine.job_store import OpenJob
+from predictors.engine.job_store import MAX_OPEN_JOBS
 from predictors.engine.learning import Learner
+from predictors.engine.open_job import OpenJob
 from predictors.engine.progress import WorkProgress
 from predictors.engine.remaining import PER_SUBMIT, PER_TICK, RemainingWait
 from predictors.engine.saved_state import Facts
-from predictors.features.scopes import scopes_of
+from predictors.features.extractor import ALONE, Ahead
+from predictors.features.scopes import Scopes, scopes_of
 from predictors.plausible import plausible
 from predictors.scheduler.groups import DEFAULT_RUNTIME, Stage, runtimes_around
 from predictors.targets import RUNTIME, WAIT
 
-MAX_OPEN_JOBS = 250_000
 GRACE = 7 * 86400
 """A running job expires this long after twice its limit, which leaves room for being suspended."""
 UPDATE_GAP = 300
@@ -82,6 +83,7 @@ class Lifecycle:
                 if entry.started_at is None and entry.queued_at is not None:
                     self._store.review_at(entry, clock.now + UPDATE_GAP)
             self._set_timer(entry, clock.now)
+            self._store.pack()
         return output
 
     def review(self, retrospective: bool) -> Output:
@@ -132,7 +134,7 @@ class Lifecycle:
             return []
         if event.kind == "ended":
             return self._end(entry, job, event)
-        before, prediction = entry.job, entry.prediction
+        before = entry.job
         if event.kind == "started":
             self._start(entry, job, event.time if job.start_time is None else job.start_time)
             needs_forecast = False
@@ -146,15 +148,38 @@ class Lifecycle:
             # Its end most likely follows, so it takes no room in the queue unless it is still open after that history.
             self._store.set_timer(entry, 0)
             return [] if event.retrospective or entry.forecast else self._forecast(entry, event.retrospective)
-        needs_forecast |= entry.forecast is None
+        has_changed, needs_forecast = (
+            needs_forecast or entry.job is not before,
+            needs_forecast or entry.forecast is None,
+        )
         if entry.started_at is not None and (needs_forecast or event.kind == "started"):
             self._count_as_running(entry)
         output = self._forecast(entry, event.retrospective) if needs_forecast else []
-        if entry.job is not before:
-            fresh = entry.prediction.inputs if entry.prediction and entry.prediction is not prediction else None
-            self._forecaster.ensemble.observe(entry.key, entry.job, self._clock.for_models, fresh)
+        if has_changed:
+            self.learner.observed(entry, entry.job, is_predicted=needs_forecast)
         self._set_timer(entry, self._clock.now)
+        is_first = event.kind == "submitted" and entry.issued == 1 and entry.request.attempt == job.attempt
+        if is_first and self._facts.sharing.left and output and self._features.workload.can_repeat(entry.key):
+            self._facts.sharing.event = replace(event, job=job, script=None, deck=None)
         return output
+
+    def follow_repeat(self, event: Event) -> Output:
+        """Take in a submit that repeats the last event under a new id, or else return nothing and change nothing."""
+        last = self._facts.sharing.key
+        if event.job is None or event.job.job_id in self._features.workload.queue_rows:
+            return []
+        if (entry := self._facts.sharing.repeated(event, self._store)) is None or not (forecast := entry.forecast):
+            return []
+        self._clock.move(event)
+        now = self._clock.for_models
+        self._store.open(entry)
+        self._store.set_timer(entry, entry.due)
+        self._batches.add(entry, now)
+        if last in self._store.reviews:
+            self._store.review_at(entry, self._store.reviews[last])
+        self._features.enter_behind(entry.key, entry.request.job_id, last, entry.scopes, now)
+        self._counts["forecasts"] += 1
+        return [forecast]
 
     def take_facts(self, event: Event) -> Output:
         """Take in what an event says of the cluster, and drop the facts that are stale by now.
@@ -173,7 +198,7 @@ class Lifecycle:
             if workload.has_stale_resources(self._clock.confirmed):
                 features.set_resources(None, 0.0)
         output: Output = []
-        for entry in list(self._store) if closed != self._queue.closed else ():
+        for entry in self._store.sweep() if closed != self._queue.closed else ():
             is_closed = self._queue.is_closed(entry.request.partition)
             if entry.job.state == "pending" and entry.forecast and is_closed != (entry.queued_at is None):
                 self._requeue(entry, self._clock.now)
@@ -184,7 +209,7 @@ class Lifecycle:
     def rewind(self) -> None:
         """Bring the timers back to a clock that was set back."""
         now = self._clock.now
-        for entry in list(self._store):
+        for entry in self._store.sweep():
             if entry.forecast and entry.forecast.issued_at > now + MAX_STEP:
                 self._store.set_timer(entry, now)  # its latest forecast took it to be older than it is
         self._store.rewind_reviews(now + UPDATE_GAP)
@@ -222,7 +247,8 @@ class Lifecycle:
         since, entry.changed_at = min(event.time if since is None else since, self._clock.now), event.time
         entry.queued_at = None if self._queue.is_closed(entry.request.partition) else since
         eligible_time = job.eligible_time if event.kind == "submitted" else since
-        entry.job = replace(entry.job, state="pending", eligible_time=eligible_time, reason=job.reason)
+        if (entry.job.state, entry.job.eligible_time, entry.job.reason) != ("pending", eligible_time, job.reason):
+            entry.job = replace(entry.job, state="pending", eligible_time=eligible_time, reason=job.reason)
         return True
 
     def _hold(self, entry: OpenJob, job: Job, event: Event) -> bool:
@@ -241,7 +267,7 @@ class Lifecycle:
             return False
         if entry.started_at is not None:
             job, entry.edited_running = replace(job, partition=entry.job.partition), entry.forecast is not None
-        entry.request, entry.scopes, entry.job = request, scopes_of(request), job
+        entry.request, entry.known_scopes, entry.job = request, None, job
         if job.state == "pending":
             self._requeue(entry, max(min(event.time, self._clock.now), entry.queued_at or 0))
         return True
@@ -267,30 +293,39 @@ class Lifecycle:
 
     def _forecast(self, entry: OpenJob, retrospective: bool) -> Output:
         """Forecast a job from the cluster's present state. This is the forecast that it will be scored on."""
-        forecaster, now = self._forecaster, self._clock.for_models
-        queued = entry.queued_at is not None and entry.started_at is None
-        before = entry.prediction
-        if before:
-            forecaster.discard(before)
-        else:
+        own, sharing, now = entry.forecasts, self._facts.sharing, self._clock.for_models
+        queued, before = entry.queued_at is not None and entry.started_at is None, own.prediction
+        if before and entry.teaches:
+            self._forecaster.discard(before)
+        if before and entry.started_at is None:
+            self._features.leave(entry.key, now, is_last=False)
+        shared = sharing.take(entry, self._store, self._clock.now, retrospective=retrospective)
+        if not (shared and (prediction := own.prediction)):
+            jobs = sharing.begin_stretch()
+            ahead = Ahead(jobs // 2) if queued and jobs > 1 else ALONE
+            prediction = self._forecaster.predict(
+                entry.request, entry.scopes, now, queued=queued, keep=True, ahead=ahead
+            )
+            own.prediction, prediction.jobs = prediction, jobs
+            self._store.may_pack(entry)
+        entry.teaches = sharing.is_middle(prediction.jobs)
+        entry.unseen = not entry.teaches and (entry.unseen or before is None)
+        if before is None and entry.teaches:
             self.remaining.earn(PER_SUBMIT)
             self.work.earn()
-        if entry.started_at is None:
-            self._features.leave(entry.key, now, is_last=False)
-        entry.prediction = forecaster.predict(entry.request, entry.scopes, now, queued=queued, keep=True)
-        if before:
-            entry.prediction.questions, entry.prediction.finishes = before.questions, before.finishes
         waits = entry.started_at is None and not entry.older
         self._store.review_at(
             entry, self._clock.now + UPDATE_GAP if waits and not self._batches.is_task(entry) else None
         )
-        self.learner.predicted(entry, entry.prediction)
+        self.learner.predicted(entry, prediction)
         if waits:
             stage: Stage = "waiting" if queued else "held"
             self._enter(entry, entry.request, entry.scopes, stage, entry.queued_at or entry.changed_at)
-        output = self._issue(entry, retrospective, aged=entry.edited_running)
+        output = (
+            self._publish(entry, shared) if shared else self._issue(entry, retrospective, aged=entry.edited_running)
+        )
         if not entry.edited_running:
-            entry.scored = entry.forecast
+            own.scored, own.update = own.update, None
         return output
 
     def _issue(self, entry: OpenJob, retrospective: bool, *, aged: bool) -> Output:
@@ -303,12 +338,12 @@ class Lifecycle:
         )
 
     def _publish(self, entry: OpenJob, forecast: Forecast) -> Output:
-        entry.forecast = forecast
+        entry.forecasts.update = forecast
         entry.issued += 1
         self._counts["forecasts"] += 1
         return [forecast]
 
-    def _enter(self, entry: OpenJob, job: Job, scopes: dict[str, str], stage: Stage, since: float) -> None:
+    def _enter(self, entry: OpenJob, job: Job, scopes: Scopes, stage: Stage, since: float) -> None:
         runtimes = runtimes_of(entry.prediction) if entry.prediction else _NO_RUNTIMES
         self._features.enter(entry.key, job, scopes, stage, runtimes, float(since), self._clock.for_models)
 
@@ -338,31 +373,32 @@ class Lifecycle:
         self._features.leave(entry.key, self._clock.for_models, ran if ran > 0 and job.state == "completed" else None)
         self.learner.ended(entry, event.time if job.end_time is None else job.end_time)
         self._close(entry, ended=True)
-        if entry.scored is None:
+        if (scored := entry.forecasts.scored) is None:
             return []
         self._counts["outcomes"] += 1
         outcome = Outcome(
-            id=entry.scored.id,
+            id=scored.id,
             cluster=job.cluster,
             retrospective=event.retrospective,
             job=job,
-            errors=entry.scores,
-            wait_class_probabilities=entry.scored.wait_class_probabilities,
+            errors=dict(entry.forecasts.scores),
+            wait_class_probabilities=scored.wait_class_probabilities,
         )
         return [outcome]
 
     def _close(self, entry: OpenJob, *, ended: bool) -> None:
-        if entry.prediction:
-            # A job that was dropped may have started long ago, unseen.
-            self.remaining.settle(entry, entry.job.end_time or 0, self._clock.for_models, started=False)
-            self._forecaster.discard(entry.prediction)
-        if entry.prediction or not entry.older:
+        now, prediction = self._clock.for_models, entry.prediction
+        # A job that was dropped may have started long ago, unseen.
+        self.remaining.settle(entry, entry.job.end_time or 0, now, started=False)
+        if prediction and entry.teaches:
+            self._forecaster.discard(prediction)
+        if prediction or not entry.older:
             job = entry.job if ended and not entry.older else replace(entry.job, state="cancelled", end_time=None)
-            self._forecaster.ensemble.observe(entry.key, job, self._clock.for_models, None)
+            self.learner.observed(entry, job)
         self._store.close(entry, ended=ended)
         if entry.batch:
-            self._batches.remove(entry, self._clock.for_models, ended=ended)
-            self.work.closed(entry, self._clock.for_models, ended=ended)
+            self._batches.remove(entry, now, ended=ended)
+            self.work.closed(entry, now, ended=ended)
 
     def _is_waiting_task(self, entry: OpenJob) -> bool:
         return entry.started_at is None and self._batches.is_task(entry)
@@ -384,13 +420,14 @@ class Lifecycle:
         """A job is updated whenever it outlasts its latest p90, and once it is under way after a real wait."""
         due = self._expiry(entry)
         since, target = (entry.queued_at, WAIT) if entry.started_at is None else (entry.started_at, RUNTIME)
-        if since is not None and entry.prediction and entry.forecast and not self._is_waiting_task(entry):
-            spent = 0 if entry.forecast.id == (entry.scored and entry.scored.id) else entry.forecast.issued_at - since
+        own = entry.forecasts
+        if since is not None and not self._is_waiting_task(entry) and own.prediction and (latest := entry.forecast):
+            spent = own.update.issued_at - since if own.update else 0
             waited = since - entry.changed_at > UPDATE_GAP
-            if target is RUNTIME and waited and entry.forecast.remaining_runtime_seconds is None:
+            if target is RUNTIME and waited and latest.remaining_runtime_seconds is None:
                 due = min(due, since + UPDATE_GAP)
             else:
-                p90 = entry.prediction.targets[target].distribution.beyond(spent).at(P90)
+                p90 = own.prediction.targets[target].distribution.beyond(spent).at(P90)
                 backoff = 1.25 + len(self._store) / LONG_QUEUE
                 due = min(due, since + max(p90, backoff * (spent + UPDATE_GAP)))
         self._store.set_timer(entry, max(due, now))

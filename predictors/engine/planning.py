@@ -66,7 +66,7 @@ def plan_of(
         steps=forecasts,
         critical_steps=[ordered[place].id for place in finish.critical],
         confidence=min((part.prediction.confidence for part in parts), key=get_args(Confidence).index),
-        unknown_partition=not all(queue.knows(part.prediction.inputs.job.partition) for part in parts),
+        unknown_partition=not all(queue.knows(part.group.job.partition) for part in parts if part.group),
         cluster_outcomes=0,
     )
 
@@ -89,15 +89,18 @@ def future_part(
     )
     request = replace(entry.request, array_id=job.array_id or job.job_id, depends_on=job.depends_on + awaited)
     cpus, since = forecaster.features.allocations.cpus(request, entry.scopes), float(now)
-    group = Group(request, "waiting", cpus, entry.scopes["family"], since, since, since, runtimes_of(first))
+    group = Group(request, "waiting", cpus, entry.scopes.family, since, since, since, runtimes_of(first))
     # The runtime is the first job's, since a model that sees a long burst expects it to be of another kind.
-    prediction = replace(first, features=last.features).with_inputs(first.inputs)
+    prediction = replace(first, features=last.features)
     earliest = WAIT.value(first.features.item(_EARLIEST))
-    return Part(prediction, after, [_wait(first), _wait(last)], group=group, count=count, earliest=earliest)
+    return Part(
+        prediction, after, [_wait(one, request) for one in (first, last)], group=group, count=count, earliest=earliest
+    )
 
 
-def _wait(prediction: JobPrediction) -> Wait:
-    return wait_of(wait_and_response(prediction)[0], simulated=WAIT.value(prediction.features.item(_SIMULATED)))
+def _wait(prediction: JobPrediction, job: Job) -> Wait:
+    wait, _ = wait_and_response(prediction, job.time_limit_seconds)
+    return wait_of(wait, simulated=WAIT.value(prediction.features.item(_SIMULATED)))
 
 
 def _unit(place: int) -> str:

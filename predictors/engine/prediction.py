@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from erelong_protocol.records import Cause, Confidence
 from predictors.distribution import NO_CEILING, Distribution
-from predictors.members.base import ModelInput, Prediction
+from predictors.members.base import Prediction
 from predictors.stacking.reliance import Weight
 from predictors.stacking.stack import PendingExample
 from predictors.state.arrays import Floats
@@ -29,11 +30,11 @@ class TargetPrediction(Struct, gc=False):
     def base(self) -> Distribution:
         """The distribution without the torch members. Whatever the other models learn from is read from this one."""
         logs = self.example.base_logs
-        return self.distribution if logs is None else self.distribution._replace(logs=logs)
+        return self.distribution if logs is None else replace(self.distribution, logs=logs)
 
     def rescale(self, old_floor: float) -> None:
         """Convert what was saved when the target had another floor."""
-        target, logs, ceiling = self.distribution
+        target, logs, ceiling = astuple(self.distribution)
         if ceiling < NO_CEILING:
             ceiling = target.convert(np.array([ceiling]), old_floor).item()
         self.distribution = Distribution(target, target.convert(logs, old_floor), ceiling)
@@ -80,23 +81,10 @@ class WaitAnswer(NamedTuple):
     blocked: str | None = None
 
 
-class JobPrediction(Struct, dict=True):
-    """`inputs` is what the members were given. Of it, only the `features` are saved.
-
-    `questions` are those that the job's start will settle. `finishes` ask when its batch or chain ends, and pass
-    to another job of the batch if this one ends first.
-    """
+class JobPrediction(Struct, gc=False):
+    """It is for so many like `jobs`, which share it."""
 
     features: Floats
     targets: dict[Target, TargetPrediction]
     confidence: Confidence
-    questions: list[Question] = []
-    finishes: list[Question] = []
-
-    def predictions_of(self, target: Target) -> list[TargetPrediction]:
-        every = (*self.targets.values(), *(question.predicted for question in self.questions + self.finishes))
-        return [predicted for predicted in every if predicted.distribution.target is target]
-
-    def with_inputs(self, inputs: ModelInput) -> JobPrediction:
-        self.inputs = inputs
-        return self
+    jobs: int = 1

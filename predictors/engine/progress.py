@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -13,7 +14,7 @@ from erelong_protocol.records import CannotRunError, Job, Quantiles
 from predictors.engine.batches import Batches, Siblings
 from predictors.engine.finish import Finish, Part, finish_of, wait_of
 from predictors.engine.forecaster import Forecaster
-from predictors.engine.job_store import OpenJob
+from predictors.engine.open_job import OpenJob
 from predictors.engine.planning import future_part
 from predictors.engine.prediction import Question
 from predictors.engine.remaining import RemainingWait
@@ -76,13 +77,13 @@ class WorkProgress:
     def closed(self, entry: OpenJob, now: float, *, ended: bool) -> None:
         """Settle or hand on the questions of a job that has left its batch."""
         members = self._batches.members.get(entry.batch, {})
-        for question in entry.prediction.finishes if entry.prediction else ():
+        for question in entry.forecasts.finishes:
             others = reversed(members.values()) if question.cause == "batch" else ()
             heir = next(
                 (one for one in others if (one.request.submit_time or 0) <= question.asked_at and one.prediction), None
             )
-            if heir and heir.prediction:
-                heir.prediction.finishes.append(question)
+            if heir:
+                heir.forecasts.finishes += (question,)
                 continue
             predicted, left = question.predicted, (entry.job.end_time or now) - question.begins_at
             if ended and left > 0 and is_plausible(REMAINING, left, entry.job):
@@ -102,15 +103,15 @@ class WorkProgress:
         return sorted(chain, key=lambda entry: (entry is last, entry.request.submit_time or 0))
 
     def _ask(self, entries: list[OpenJob], moment: float, kind: str) -> None:
-        batches, holder = self._batches, entries[-1].prediction
-        if batches.credit < 1 or holder is None:
+        batches, holder = self._batches, entries[-1].forecasts
+        if batches.credit < 1 or holder.prediction is None:
             return
         batches.credit, batches.asked = batches.credit - 1, batches.asked + 1
         steps = steps_of(entries, self._workload, batches, whole=kind == "batch")
         finish, places = self._finish(steps, moment, explained=False)
         if finish and len(places) == len(steps):
-            self._stack.begin(finish.predicted.example, moment + finish.offset, moment, thinned=False)
-            holder.finishes.append(Question(moment, moment + finish.offset, finish.predicted, None, kind))
+            self._stack.begin(finish.predicted.example, moment + finish.offset, moment, jobs=math.inf)
+            holder.finishes += (Question(moment, moment + finish.offset, finish.predicted, None, kind),)
 
     def _finish(self, steps: list[WorkStep], now: float, *, explained: bool) -> tuple[Finish | None, dict[int, int]]:
         """The finish of the steps that are not blocked, and each one's place among those."""
@@ -149,7 +150,7 @@ class WorkProgress:
             after,
             [wait_of(question.predicted.distribution, question.offset) for question in questions],
             keys,
-            is_alike=all(entry.scopes["exact"] == like.scopes["exact"] for entry in step.entries),
+            is_alike=all(entry.scopes.exact == like.scopes.exact for entry in step.entries),
             earliest=min((question.offset for question in questions), default=0),
             siblings=self._batches.siblings.get(like.batch) or Siblings(),
         )

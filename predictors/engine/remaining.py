@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from msgspec.structs import replace
 
 from erelong_protocol.records import Score
 from predictors.distribution import LEVELS, MEDIAN, P10, P90
 from predictors.engine.forecaster import MAX_WAIT, Forecaster
-from predictors.engine.job_store import JobStore, OpenJob
+from predictors.engine.job_store import JobStore
+from predictors.engine.open_job import OpenJob
 from predictors.engine.prediction import Moments, Question, TargetPrediction, WaitAnswer
 from predictors.features.extractor import COLUMN
 from predictors.monitoring.accuracy import PAIRED, SCHEDULER
@@ -64,7 +66,7 @@ class RemainingWait:
         if left is not _NO_FORECAST and not self._stack.is_novel(example):
             logs, weight = _anchored(distribution.logs, left, simulated), self._moments.first_weights.get(kind)
             medians = logs.item(MEDIAN), left.item(MEDIAN)
-            distribution = distribution._replace(logs=logs + weight.best * (left - logs) if weight else logs)
+            distribution = replace(distribution, logs=logs + weight.best * (left - logs) if weight else logs)
         predicted = TargetPrediction(distribution, example, {}, {})
         question = Question(now, now + offset, predicted, row.estimated_start, kind, medians)
         return WaitAnswer(question, cause_of(self._workload, group, kind, now) if explained else None)
@@ -93,10 +95,10 @@ class RemainingWait:
 
     def settle(self, entry: OpenJob, time: float, now: float, *, started: bool) -> None:
         """Learn that a job started at `time`, or else that it had not by then, and that no more will be known."""
-        if entry.prediction and entry.prediction.questions:
-            for question in entry.prediction.questions:
-                self._settle(entry, question, time, now, started=started)
-            entry.prediction.questions = []
+        forecasts = entry.forecasts
+        for question in forecasts.questions:
+            self._settle(entry, question, time, now, started=started)
+        forecasts.questions = ()
 
     def _ask(self, moment: float) -> None:
         moments = self._moments
@@ -104,12 +106,12 @@ class RemainingWait:
         for key in self._workload.sample_waiting(count, phase=moments.asked * 0.618034 % 1):
             entry = self._store.jobs[key]
             moments.credit, moments.asked = moments.credit - 1, moments.asked + 1
-            if entry.prediction and (question := self.answer(entry, moment, explained=False).question):
-                questions = entry.prediction.questions
+            if question := self.answer(entry, moment, explained=False).question:
+                questions = list(entry.forecasts.questions)
                 if len(questions) >= MAX_QUESTIONS_OF_A_JOB:
                     self._settle(entry, questions.pop(len(questions) // 2), moment, moment, started=False)
-                self._stack.begin(question.predicted.example, question.begins_at, moment, thinned=False)
-                questions.append(question)
+                self._stack.begin(question.predicted.example, question.begins_at, moment, jobs=math.inf)
+                entry.forecasts.questions = *questions, question
 
     def _settle(self, entry: OpenJob, question: Question, time: float, now: float, *, started: bool) -> None:
         predicted, left = question.predicted, time - question.begins_at

@@ -5,6 +5,7 @@ A scheduler gives every job its defaults, so the models never learn from one wit
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
@@ -12,11 +13,10 @@ from msgspec.structs import replace
 
 from erelong_protocol.lru import LruDict
 from erelong_protocol.records import Job
+from predictors.features.scopes import Scopes
 from predictors.state.codec import Number
 
 CAPACITY = 10_000
-
-_SCOPES = ("family", "user")
 
 
 class Request(NamedTuple):
@@ -29,19 +29,22 @@ class Request(NamedTuple):
     memory_requested_bytes: Number | None
 
 
+_request_of = attrgetter(*Request._fields)
+
+
 class RequestDefaults(Struct):
     """The latest request of each family and each user."""
 
     latest: LruDict[str, Request] = field(default_factory=LruDict)
 
-    def add(self, job: Job, scopes: dict[str, str]) -> None:
-        request = Request(*[getattr(job, name) for name in Request._fields])
-        for scope in _SCOPES:
-            self.latest.put(scopes[scope], request, CAPACITY)
+    def add(self, job: Job, scopes: Scopes) -> None:
+        request = Request._make(_request_of(job))
+        self.latest.put(scopes.family, request, CAPACITY)
+        self.latest.put(scopes.user, request, CAPACITY)
 
-    def complete(self, job: Job, scopes: dict[str, str]) -> Job:
+    def complete(self, job: Job, scopes: Scopes) -> Job:
         """The job, with what it leaves out as in its family's latest request, or else its user's."""
-        values = next(filter(None, (self.latest.get(scopes[scope]) for scope in _SCOPES)), ())
+        values = self.latest.get(scopes.family) or self.latest.get(scopes.user) or ()
         usual: dict[str, Any] = dict(zip(Request._fields, values, strict=False))
         if usual and job.partition not in (None, usual["partition"]):
             usual["qos"] = None

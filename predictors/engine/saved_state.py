@@ -21,9 +21,11 @@ from predictors.distribution import LEVELS
 from predictors.engine.batches import Batches
 from predictors.engine.clock import Clock
 from predictors.engine.job_store import JobStore
-from predictors.engine.prediction import JobPrediction, Moments
+from predictors.engine.prediction import Moments
 from predictors.engine.recent_jobs import RecentJobs
 from predictors.engine.request_defaults import RequestDefaults
+from predictors.engine.saved_jobs import SavedJobs
+from predictors.engine.sharing import Sharing
 from predictors.features.extractor import Features
 from predictors.monitoring.accuracy import Accuracy
 from predictors.monitoring.trends import TrendMonitor
@@ -62,20 +64,21 @@ class Facts(Struct):
     request_defaults: RequestDefaults = field(default_factory=RequestDefaults)
     moments: Moments = field(default_factory=Moments)
     batches: Batches = field(default_factory=Batches)
+    sharing: Sharing = field(default_factory=Sharing)
     overrun: Overrun = field(default_factory=Overrun)
     accuracy: dict[str, Accuracy] = {}
     trends: TrendMonitor = field(default_factory=TrendMonitor)
 
 
 class Examples(Struct):
-    """Each target's replay buffer, and each open job's prediction.
+    """Each target's replay buffer, and the open jobs with their predictions.
 
     An open job has its features under `feature_columns`, and for each target a row under that buffer's columns.
     """
 
     buffers: dict[str, ReplayBuffer] = {}
     feature_columns: Columns = ()
-    open_jobs: dict[str, JobPrediction] = {}
+    open_jobs: SavedJobs = field(default_factory=SavedJobs)
 
 
 class Models(Struct):

@@ -11,7 +11,7 @@ from erelong_protocol.facts import MAX_STEPS, FutureStep, QueueRow
 from erelong_protocol.families import step_of
 from erelong_protocol.records import Cause, Job
 from predictors.engine.batches import Batches
-from predictors.engine.job_store import OpenJob
+from predictors.engine.open_job import OpenJob
 from predictors.scheduler.inventory import NO_ROW
 from predictors.scheduler.workload import Workload
 
@@ -113,9 +113,9 @@ def _submitted_steps(jobs: list[OpenJob], workload: Workload, batches: Batches) 
     def own_kind(entry: OpenJob) -> Hashable:
         if batches.is_task(entry):
             return entry.request.array_id
-        return entry.scopes["exact"], awaited[entry.key], entry.job.job_id in named and entry.job.job_id
+        return entry.scopes.exact, awaited[entry.key], entry.job.job_id in named and entry.job.job_id
 
-    kinds: tuple[Callable[[OpenJob], Hashable], ...] = (own_kind, lambda entry: entry.scopes["family"], lambda _: None)
+    kinds: tuple[Callable[[OpenJob], Hashable], ...] = (own_kind, lambda entry: entry.scopes.family, lambda _: None)
     for kind_of in kinds:
         grouped: defaultdict[Hashable, list[OpenJob]] = defaultdict(list)
         for entry in jobs:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from erelong_protocol.records import CannotRunError, Forecast, Job, Texts
 from predictors.engine.forecaster import Forecaster
 from predictors.engine.issuing import forecast_of
-from predictors.engine.job_store import OpenJob
+from predictors.engine.open_job import OpenJob
 from predictors.engine.prediction import JobPrediction, WaitAnswer
 from predictors.features.extractor import ALONE, Ahead
 from predictors.features.scopes import scopes_of
@@ -30,7 +30,7 @@ def trial_of(job: Job, texts: Texts | None, forecaster: Forecaster, now: float, 
     with forecaster.features.texts.read(request, texts or Texts(), strict=True) as request:
         entry = OpenJob(request.key, request, request, queued_at=now if queued else None)
         unlisted = replace(request, job_id="what-if")  # or an open job's id would lend it that job's place
-        entry.prediction = prediction = forecaster.predict(
+        entry.forecasts.prediction = prediction = forecaster.predict(
             unlisted, entry.scopes, float(now), queued=queued, keep=False, ahead=ahead
         )
     answer = WaitAnswer(blocked=CLOSED if is_closed else None)

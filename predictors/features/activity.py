@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
+import numpy as np
 from msgspec import Struct, field
 
-from predictors.kernel import kernel, routine
+from predictors.cluster.totals import CPUS, JOBS, RUNNING, SCOPES, Entries, Totals
+from predictors.kernel import allocating_routine, kernel, routine
 from predictors.state.arrays import Floats, Indices
-from predictors.state.table import Table
+from predictors.state.table import Table, TableArrays, claim_row, find_row
 
 STATISTICS = ("since_submit", "submit_gap", "burst", "submit_rate", "start_rate", "daily_starts", "usage")
 CAPACITY = 60_000
@@ -32,29 +33,23 @@ class Activity(Struct):
     def __post_init__(self) -> None:
         self.table.check_width(_JOBS + 1)
 
-    def submitted(self, keys: Sequence[str], now: float) -> None:
-        rows = self.table.claim(keys, CAPACITY)
-        _submitted(self.table.cells, rows, now)
+    def submitted(self, keys: Indices, now: float) -> None:
+        _submitted(self.table.with_room(SCOPES, CAPACITY), keys, now)
 
-    def started(self, keys: Sequence[str], now: float, running: Floats) -> None:
-        """`running` holds the CPUs and the jobs that each scope now has running."""
-        rows = self.table.claim(keys, CAPACITY)
-        _started(self.table.cells, rows, now, running)
+    def started(self, keys: Indices, now: float, totals: Totals) -> None:
+        """The `totals` count the job as running already."""
+        _started(self.table.with_room(SCOPES, CAPACITY), keys, now, totals.table.arrays)
 
-    def ended(self, keys: Sequence[str], now: float, cpus: float, seconds: float) -> None:
-        rows = self.table.claim(keys, CAPACITY)
-        _ended(self.table.cells, rows, now, cpus, seconds)
+    def left(self, totals: Totals, place: int, now: float) -> None:
+        """Take in an entry that has just been removed. It counts only if it was running."""
+        _left(self.table.with_room(SCOPES, CAPACITY), totals.entries, place, now)
 
-    def peak_cpus(self, key: str) -> float:
-        row = self.table.cells[self.table.find((key,)).item(0)]
-        return max(float(row[_PEAK_CPUS]), float(row[_CPUS]))
+    def peak_cpus(self, key: int) -> float:
+        cells, row = self.table.cells, self.table.find(key)
+        return float(max(cells.item(row, _PEAK_CPUS), cells.item(row, _CPUS)))
 
     def rewind(self, time: float) -> None:
         self.table.limit([_TIME, _SUBMIT_TIME, _PEAK_TIME], time)
-
-    def describe(self, keys: Sequence[str], now: float, out: Floats, peaks: Floats) -> None:
-        """Write each scope's statistics to a row of `out`, and its three peaks to a row of `peaks`."""
-        _describe(self.table.cells, self.table.find(keys), now, out, peaks)
 
 
 @routine
@@ -76,9 +71,9 @@ def _decay(row: Floats, now: float) -> None:
 
 
 @kernel
-def _submitted(cells: Floats, rows: Indices, now: float) -> None:
-    for index in rows:
-        row = cells[index]
+def _submitted(table: TableArrays, keys: Indices, now: float) -> None:
+    for scope in range(SCOPES):
+        row = table[1][claim_row(table, keys[scope])]
         _decay(row, now)
         row[_GAP] = now - row[_SUBMIT_TIME] if row[_BURST] else math.nan
         row[_BURST] = row[_BURST] + 1 if row[_GAP] <= BURST_GAP else 1
@@ -87,34 +82,37 @@ def _submitted(cells: Floats, rows: Indices, now: float) -> None:
 
 
 @kernel
-def _started(cells: Floats, rows: Indices, now: float, running: Floats) -> None:
-    for scope in range(len(rows)):
-        row = cells[rows[scope]]
+def _started(table: TableArrays, keys: Indices, now: float, totals: TableArrays) -> None:
+    for scope in range(SCOPES):
+        row, total = table[1][claim_row(table, keys[scope])], totals[1][find_row(totals[0], keys[scope])]
         _decay(row, now)
         row[_STARTS] += 1
         row[_DAILY_STARTS] += 1
-        row[_CPUS], row[_JOBS] = running[scope, 0], running[scope, 1]
+        row[_CPUS], row[_JOBS] = total[RUNNING + CPUS], total[RUNNING + JOBS]
 
 
 @kernel
-def _ended(cells: Floats, rows: Indices, now: float, cpus: float, seconds: float) -> None:
-    for index in rows:
-        _decay(cells[index], now)
-        cells[index, _USAGE] += cpus * seconds
-        cells[index, _CPUS] -= cpus
-        cells[index, _JOBS] -= 1
-
-
-@kernel
-def _describe(cells: Floats, rows: Indices, now: float, out: Floats, peaks: Floats) -> None:
-    for scope in range(len(rows)):
-        row = cells[rows[scope]].copy()
+def _left(table: TableArrays, entries: Entries, place: int, now: float) -> None:
+    entry = entries[place]
+    for scope in range(SCOPES if entry["running"] else 0):
+        row = table[1][claim_row(table, entry["keys"][scope])]
         _decay(row, now)
-        since = now - row[_SUBMIT_TIME] if row[_BURST] else math.nan
-        out[scope, 0], out[scope, 1] = since, row[_GAP] if row[_BURST] else math.nan
-        out[scope, 2] = row[_BURST] if since <= BURST_GAP else 0
-        out[scope, 3], out[scope, 4] = row[_SUBMITS], row[_STARTS]
-        out[scope, 5], out[scope, 6] = row[_DAILY_STARTS], row[_USAGE]
-        for k in range(_WIDTH):
-            out[scope, k] = math.log1p(out[scope, k])
-        peaks[scope, 0], peaks[scope, 1], peaks[scope, 2] = row[_PEAK_CPUS], row[_PEAK_JOBS], row[_RECENT_PEAK]
+        row[_USAGE] += entry["cpus"] * max(now - entry["since"], 0.0)
+        row[_CPUS] -= entry["cpus"]
+        row[_JOBS] -= 1
+
+
+@allocating_routine
+def describe_activity(table: TableArrays, key: int, now: float, out: Floats) -> tuple[float, float, float]:
+    """Write a scope's `STATISTICS`. Returns its peaks of running CPUs and jobs, and of CPUs lately."""
+    row, index = np.empty(_JOBS + 1), find_row(table[0], key)
+    for k in range(len(row)):
+        row[k] = table[1][index, k]
+    _decay(row, now)
+    since = now - row[_SUBMIT_TIME] if row[_BURST] else math.nan
+    out[0], out[1] = since, row[_GAP] if row[_BURST] else math.nan
+    out[2] = row[_BURST] if since <= BURST_GAP else 0
+    out[3], out[4], out[5], out[6] = row[_SUBMITS], row[_STARTS], row[_DAILY_STARTS], row[_USAGE]
+    for k in range(_WIDTH):
+        out[k] = math.log1p(out[k])
+    return row[_PEAK_CPUS], row[_PEAK_JOBS], row[_RECENT_PEAK]

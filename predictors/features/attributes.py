@@ -11,7 +11,7 @@ from erelong_protocol.families import SEPARATOR, fold_attribute, text_of
 from erelong_protocol.records import Value
 from erelong_protocol.texts import HASHES
 from predictors.state.arrays import Floats
-from predictors.state.table import Table
+from predictors.state.table import Table, key_of
 from predictors.targets import RUNTIME
 
 SLOTS = 12
@@ -56,12 +56,12 @@ class Attributes(Struct):
         self.seen_at = {name: min(seen, time) for name, seen in self.seen_at.items()}
 
     def describe(self, attributes: dict[str, Value], out: Floats) -> None:
-        out[:] = math.nan
+        """Write what is known of them. The rest of `out` is left alone."""
         for name, value in attributes.items():
             if value is None or name not in self.slots:
                 continue
             if isinstance(value, str):
-                count, mean = self.texts.cells[self.texts.find([_key(name, value)])[0]]
+                count, mean = self.texts.cells[self.texts.find(_key(name, value))]
                 out[self.slots[name]] = mean if count else math.nan
             else:
                 out[self.slots[name]] = math.copysign(math.log1p(abs(value)), value)
@@ -74,7 +74,7 @@ class Attributes(Struct):
     def learn(self, attributes: dict[str, Value], log_runtime: float) -> None:
         for name in self.slots:
             if isinstance(value := attributes.get(name), str):
-                index = self.texts.claim([_key(name, value)], CAPACITY)[0]
+                index = self.texts.claim(_key(name, value), CAPACITY)
                 row = self.texts.cells[index]
                 row[0] += 1
                 row[1] += max(0.1, 1 / row[0]) * (log_runtime - row[1])
@@ -83,5 +83,5 @@ class Attributes(Struct):
         self.texts.cells[1:, 1] = RUNTIME.convert(self.texts.cells[1:, 1], old_floor)
 
 
-def _key(name: str, value: str) -> str:
-    return f"{text_of(name)}{SEPARATOR}{fold_attribute(value)}"
+def _key(name: str, value: str) -> int:
+    return key_of(f"{text_of(name)}{SEPARATOR}{fold_attribute(value)}")

@@ -14,7 +14,7 @@ from erelong_protocol.records import Job
 from predictors.kernel import kernel
 from predictors.scheduler.nodes import hash_of
 from predictors.state.arrays import Floats
-from predictors.state.table import Table
+from predictors.state.table import Table, TableArrays, claim_row
 from predictors.targets import WAIT
 
 FADING = {"fresh": 3 * 3600.0, "recent": 86400.0, "old": 10 * 86400.0}
@@ -39,10 +39,8 @@ class WaitBounds(Struct):
     def __post_init__(self) -> None:
         self.table.check_width(_MEAN + 1)
 
-    def learn(self, kind: str, job: Job, wait: float, now: float) -> None:
-        index, log = self.table.claim((kind,), CAPACITY).item(0), WAIT.log(wait)
-        mean = self.table.cells.item(index, _MEAN) or log
-        self.table.cells[index] = *_request(job), now, log, mean + _MEAN_RATE * (log - mean)
+    def learn(self, kind: int, job: Job, wait: float, now: float) -> None:
+        _learn(self.table.with_room(1, CAPACITY), kind, _request(job), WAIT.log(wait), now)
 
     def describe(self, job: Job, now: float, out: Floats) -> None:
         _describe(self.table.cells, _request(job), now, out)
@@ -52,8 +50,17 @@ class WaitBounds(Struct):
 
 
 def _request(job: Job) -> tuple[float, ...]:
-    sizes = job.cpus or 1, job.gpus or 0, job.time_limit_seconds or 1e12
-    return tuple(map(float, (hash_of(job.user), hash_of(job.partition), *sizes)))
+    cpus, gpus, limit = float(job.cpus or 1), float(job.gpus or 0), float(job.time_limit_seconds or 1e12)
+    return float(hash_of(job.user)), float(hash_of(job.partition)), cpus, gpus, limit
+
+
+@kernel
+def _learn(table: TableArrays, kind: int, job: tuple[float, ...], log: float, now: float) -> None:
+    row = table[1][claim_row(table, kind)]
+    for k in range(len(job)):
+        row[k] = job[k]
+    row[_TIME], row[_LAST] = now, log
+    row[_MEAN] += _MEAN_RATE * (log - row[_MEAN]) if row[_MEAN] else log
 
 
 @kernel
@@ -61,7 +68,8 @@ def _describe(cells: Floats, job: tuple[float, ...], now: float, out: Floats) ->
     ages = len(_FADING)
     for k in range(len(out)):
         out[k] = _LONGEST if k // ages % 2 else _SHORTEST
-    for row in cells:
+    for index in range(len(cells)):
+        row = cells[index]
         if not row[_MEAN] or row[_PARTITION] != job[_PARTITION] or (row[_GPUS] > 0) != (job[_GPUS] > 0):
             continue
         is_smaller = row[_CPUS] <= job[_CPUS] and row[_GPUS] <= job[_GPUS] and row[_LIMIT] <= job[_LIMIT]

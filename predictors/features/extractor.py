@@ -24,18 +24,19 @@ from erelong_protocol.records import FAILED_STATES, Job, Value
 from erelong_protocol.texts import hashes_of
 from predictors.cluster.allocations import Allocations
 from predictors.cluster.queue import NAMES as QUEUE_NAMES
-from predictors.cluster.queue import Queue, QueueEntry, keys_of
+from predictors.cluster.queue import Queue
 from predictors.features.attributes import NAMES as ATTRIBUTE_NAMES
 from predictors.features.attributes import Attributes
 from predictors.features.bounds import NAMES as BOUND_NAMES
 from predictors.features.bounds import WaitBounds
-from predictors.features.history import BRIEF, STATISTICS, History, Request
+from predictors.features.history import BRIEF, STATISTICS, Describer, History, Request
 from predictors.features.input_sizes import InputSizes
-from predictors.features.scopes import CLUSTER, FAMILY, partition_key
+from predictors.features.scopes import CLUSTER, FAMILY, Scopes, partition_key
 from predictors.features.text_features import ESTIMATES, TextFeatures
+from predictors.plausible import MAX_SECONDS
 from predictors.scheduler.features import NAMES as SCHEDULER_NAMES
 from predictors.scheduler.features import Simulator
-from predictors.scheduler.groups import DEFAULT_RUNTIME, Group, Stage, runtimes_around
+from predictors.scheduler.groups import DEFAULT_RUNTIME, Group, Runtimes, Stage, runtimes_around
 from predictors.scheduler.workload import Workload
 from predictors.state.arrays import Floats
 from predictors.state.table import Table
@@ -87,26 +88,28 @@ _BLOCKS: list[Sequence[str]] = [
     QUEUE_NAMES,
     SCHEDULER_NAMES,
     BOUND_NAMES,
-    *(History(target, scopes).names for target, scopes in HISTORIES.items()),
+    [name for target, scopes in HISTORIES.items() for name in History(target, scopes).names],
 ]
 NAMES = tuple(name for block in _BLOCKS for name in block)
 COLUMN = {name: column for column, name in enumerate(NAMES)}
-_REQUEST, _ATTRIBUTES, _QUEUE, _SCHEDULER, _BOUNDS, *_HISTORIES = starmap(
+_REQUEST, _ATTRIBUTES, _QUEUE, _SCHEDULER, _BOUNDS, _HISTORIES = starmap(
     slice, pairwise(accumulate(map(len, _BLOCKS), initial=0))
 )
 _USUAL_RUNTIME = [COLUMN[f"runtime.{name}"] for name in ("exact.median", "user.median", "cluster.slow")]
 # A new deck or input has no twin, so what is expected of it stands in for a twin's outcome, which the models can copy.
 _TWINS = {target: COLUMN[f"{target.short}.twin.last"] for target in ESTIMATES}
 
-_NO_REQUEST = Request()
-_USUAL_SCALE = 0.3
+_NO_REQUEST = 0.0, False
+_BLANK = np.full(len(NAMES), math.nan)
+_EXACT = Scopes._fields.index("exact")
+_USUAL_SCALE, _DEFAULT_LOG = 0.3, RUNTIME.log(DEFAULT_RUNTIME)
 
 
 class Ahead(NamedTuple):
     """So many like jobs, with these log quantiles of their runtime."""
 
     jobs: int = 0
-    runtimes: list[float] | None = None
+    runtimes: Runtimes | None = None
 
 
 ALONE = Ahead()
@@ -128,61 +131,55 @@ class Features(Struct, dict=True):
         self._histories = {
             target: History(target, scopes, self.histories.get(target.name)) for target, scopes in HISTORIES.items()
         }
-        self._simulator = Simulator(self.workload)
+        self._describer, self._simulator = Describer(list(self._histories.values())), Simulator(self.workload)
         self.histories = {target.name: history.table for target, history in self._histories.items()}
 
     @property
     def families(self) -> int:
         """How many families have a runtime history."""
-        return sum(key.startswith(FAMILY) for key in self._histories[RUNTIME].table)
+        return len(self._histories[RUNTIME].table.rows_of_kind(FAMILY))
 
-    def describe(
-        self, job: Job, scopes: dict[str, str], now: float, key: str | None = None, ahead: Ahead = ALONE
-    ) -> Floats:
+    def describe(self, job: Job, scopes: Scopes, now: float, key: str | None = None, ahead: Ahead = ALONE) -> Floats:
         """The features, as in `NAMES`, of a job that waits under `key`, or arrives with like ones `ahead` of it."""
-        out = np.empty(len(NAMES))
-        out[_REQUEST] = [*[feature(job, now) for feature in REQUEST.values()], *_queue_bits(scopes["queue"])]
-        self.attributes.describe(self._attributes_of(job), out[_ATTRIBUTES])
-        for (target, history), columns in zip(self._histories.items(), _HISTORIES, strict=True):
-            history.describe(scopes, now, _requested(job, target), out[columns])
+        out = _BLANK.copy()
+        out[_REQUEST] = [*[feature(job, now) for feature in REQUEST.values()], *_queue_bits(scopes.queue)]
+        requests = tuple([_requested(job, target) for target in HISTORIES])
+        self._describer.describe(scopes, now, requests, out[_HISTORIES])
         self.bounds.describe(job, now, out[_BOUNDS])
         if job.attributes:
+            self.attributes.describe(self._attributes_of(job), out[_ATTRIBUTES])
             self.attributes.fill(found := self.texts.describe(job), out[_ATTRIBUTES])
             for target, column in _TWINS.items():
                 if math.isnan(out[column]):
-                    out[column] = found.get(ESTIMATES[target]) or self.input_sizes.estimate(
-                        job, scopes["family"], target
-                    )
-        known = (log for log in map(out.item, _USUAL_RUNTIME) if not math.isnan(log))
-        usual = next(known, RUNTIME.log(DEFAULT_RUNTIME))
-        entry = self.queue_entry(job, scopes, RUNTIME.value(usual), now, running=False)
-        sizes = self.queue.describe(entry, now, out[_QUEUE], ahead.jobs)
+                    out[column] = found.get(ESTIMATES[target]) or self.input_sizes.estimate(job, scopes.family, target)
+        usual = next(filter(math.isfinite, map(out.item, _USUAL_RUNTIME)), _DEFAULT_LOG)
+        cpus = self.allocations.cpus(job, scopes)
+        sizes = self.queue.describe(scopes, cpus, _expected(job, RUNTIME.value(usual)), now, out[_QUEUE], ahead.jobs)
         if key and (group := self.workload.group_of(key)):
             self._simulator.describe(key, group, now, sizes, out[_SCHEDULER])
         else:
             runtimes = ahead.runtimes or runtimes_around(usual, _USUAL_SCALE)
-            group = Group(job, "waiting", entry.cpus, scopes["family"], now, now, now, runtimes)
+            group = Group(job, "waiting", cpus, scopes.family, now, now, now, runtimes)
             self._simulator.describe_newcomer(group, ahead.jobs, now, sizes, out[_SCHEDULER])
         return out.astype(np.float32)
 
-    def queue_entry(
-        self, job: Job, scopes: dict[str, str], expected: float, since: float, *, running: bool
-    ) -> QueueEntry:
-        seconds = int(min(expected, job.time_limit_seconds or expected)) + 1
-        return QueueEntry(keys_of(scopes), running, self.allocations.cpus(job, scopes), since, seconds)
-
     def enter(
-        self, key: str, job: Job, scopes: dict[str, str], stage: Stage, runtimes: list[float], since: float, now: float
+        self, key: str, job: Job, scopes: Scopes, stage: Stage, runtimes: Runtimes, since: float, now: float
     ) -> None:
-        """Count an open job, with these log quantiles of its runtime. One too wide to believe takes no room."""
+        """Count an open job. One too wide to believe takes no room."""
         cpus = self.allocations.cpus(job, scopes)
-        group = Group(job, stage, cpus, scopes["family"], since, since, max(since, now), runtimes)
-        entry = self.queue_entry(job, scopes, group.expected, since, running=stage == "running")
-        if not (entry.cpus == 1 or self.allocations.is_credible(entry.cpus, self.queue.size)):
-            entry, group.cpus = entry._replace(cpus=1), 1
+        if not (cpus <= self.allocations.widest or self.allocations.is_credible(cpus, self.queue.size)):
+            cpus = 1
+        group = Group(job, stage, cpus, scopes.family, since, since, max(since, now), runtimes)
         if stage != "held":
-            self.queue.enter(key, entry, now)
+            self.queue.enter(key, scopes, cpus, _expected(job, group.expected), since, now, stage == "running")
         self.workload.enter(key, group, now)
+
+    def enter_behind(self, key: str, job_id: str, other: str, scopes: Scopes, now: float) -> None:
+        """Count a job that has just been submitted, and is like the `other` that came before it."""
+        self.queue.activity.submitted(scopes.keys, now)
+        self.queue.totals.add_like(key, other)
+        self.workload.join(key, job_id, other)
 
     def leave(self, key: str, now: float, runtime: float | None = None, *, is_last: bool = True) -> None:
         """`runtime` is given for a job that has run to its end. One that is about to enter again is not `is_last`."""
@@ -199,19 +196,20 @@ class Features(Struct, dict=True):
             {_scope_of(name): float(cpus) for name, cpus in self.workload.inventory.usable_cpus().items()}
         )
 
-    def submit(self, job: Job, scopes: dict[str, str], now: float) -> None:
-        names = sorted(job.attributes)
-        if any(hashes_of(job)):
-            self.texts.keep(job)
-            names = [*self.texts.describe(job), *self.texts.fingerprint(job), *names]
-        self.attributes.admit(names, now)
-        self.queue.submit(keys_of(scopes), now)
+    def submit(self, job: Job, scopes: Scopes, now: float) -> None:
+        if job.attributes:
+            names = sorted(job.attributes)
+            if any(hashes_of(job)):
+                self.texts.keep(job)
+                names = [*self.texts.describe(job), *self.texts.fingerprint(job), *names]
+            self.attributes.admit(names, now)
+        self.queue.activity.submitted(scopes.keys, now)
 
-    def learn(self, job: Job, scopes: dict[str, str], target: Target, actual: float, now: float, failed: bool) -> None:
+    def learn(self, job: Job, scopes: Scopes, target: Target, actual: float, now: float, failed: bool) -> None:
         submitted = now if job.submit_time is None else float(job.submit_time)
         self._histories[target].learn(scopes, now, _requested(job, target), float(actual), submitted, failed)
         if target is WAIT:
-            self.bounds.learn(scopes["exact"], job, actual, now)
+            self.bounds.learn(scopes.keys.item(_EXACT), job, actual, now)
         if target is WAIT and actual < _PROMPT_BELOW:
             self._histories[_PROMPT].learn(scopes, now, _NO_REQUEST, float(actual), submitted, failed)
         if target is RUNTIME and job.attributes:
@@ -219,9 +217,9 @@ class Features(Struct, dict=True):
         if job.attributes and not failed:
             self.texts.learn(job, target, actual)
             if target in ESTIMATES:
-                self.input_sizes.learn(job, scopes["family"], target, actual)
+                self.input_sizes.learn(job, scopes.family, target, actual)
 
-    def learn_older(self, job: Job, scopes: dict[str, str], target: Target, actual: float, time: float) -> bool:
+    def learn_older(self, job: Job, scopes: Scopes, target: Target, actual: float, time: float) -> bool:
         """Take in an outcome of older history, where nothing newer is known. Returns whether its family took it."""
         submitted = time if job.submit_time is None else float(job.submit_time)
         history, failed = self._histories[target], job.state in FAILED_STATES
@@ -250,11 +248,15 @@ def _scope_of(partition: str | None) -> str:
     return partition_key(partition) if partition else CLUSTER
 
 
+def _expected(job: Job, runtime: float) -> int:
+    return int(min(runtime, job.time_limit_seconds or MAX_SECONDS)) + 1
+
+
 def _requested(job: Job, target: Target) -> Request:
     if target is RUNTIME:
-        return Request(float(job.time_limit_seconds or 0))
+        return float(job.time_limit_seconds or 0), False
     if target is MEMORY:
-        return Request(float(job.memory_requested_bytes or job.cpus or 0), per_cpu=not job.memory_requested_bytes)
+        return float(job.memory_requested_bytes or job.cpus or 0), not job.memory_requested_bytes
     return _NO_REQUEST
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from operator import itemgetter
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
+from predictors.features.scopes import Scopes, places_of
 from predictors.kernel import kernel
 from predictors.state.arrays import Floats, Indices
-from predictors.state.table import Table
+from predictors.state.table import Table, TableArrays, claim_row, find_row
 from predictors.targets import Target
 
 STATISTICS = (
@@ -41,14 +41,11 @@ _KEPT = 9
 _WIDTH = len(STATISTICS)
 
 
-class Request(NamedTuple):
-    """What an outcome tends to be in proportion to, or 0 if that is unknown. With `per_cpu`, it counts CPUs.
+Request = tuple[float, bool]
+"""What an outcome tends to be in proportion to, or 0 if that is unknown, and whether that counts CPUs.
 
-    A share of the one kind says nothing of the other.
-    """
-
-    amount: float = 0.0
-    per_cpu: bool = False
+A share of the one kind says nothing of the other.
+"""
 
 
 class History:
@@ -61,59 +58,71 @@ class History:
         self.table = Table(_RECENT + _KEPT) if table is None else table
         self.table.check_width(_RECENT + _KEPT)
         self._target = target
-        self._floor = float(target.floor)
-        self._keys = itemgetter(*scopes)
-        self._nowhere = np.zeros(len(scopes), np.int64)
-        self._wanted = np.array([[name in names for name in STATISTICS] for names in scopes.values()])
-
-    def describe(self, scopes: dict[str, str], now: float, request: Request, out: Floats) -> None:
-        """Write the features to `out`."""
-        rows = self.table.find(self._keys(scopes)) if self.table else self._nowhere
-        _describe(self.table.cells, rows, self._wanted, now, *request, self._floor, out)
+        self.floor = float(target.floor)
+        self.places = places_of(scopes)
+        self.wanted = [[name in names for name in STATISTICS] for names in scopes.values()]
 
     def learn(
-        self, scopes: dict[str, str], now: float, request: Request, actual: float, submitted: float, failed: bool
+        self, scopes: Scopes, now: float, request: Request, actual: float, submitted: float, failed: bool
     ) -> None:
-        rows = self.table.claim(self._keys(scopes), CAPACITY)
-        _learn(self.table.cells, rows, now, *request, self._floor, actual, submitted, failed)
+        table = self.table.with_room(len(self.places), CAPACITY)
+        _learn(table, scopes.keys, self.places, now, request, self.floor, actual, submitted, failed)
 
     def learn_older(
-        self, scopes: dict[str, str], time: float, request: Request, actual: float, submitted: float, failed: bool
+        self, scopes: Scopes, time: float, request: Request, actual: float, submitted: float, failed: bool
     ) -> bool:
         """Like `learn`, for the groups that have no outcome as new. It pushes no group out of the table."""
-        keys = self._keys(scopes)
-        latest = self.table.cells[self.table.find(keys), _TIME].tolist()
-        older = [key for key, at in zip(keys, latest, strict=True) if at < time][: max(CAPACITY - len(self.table), 0)]
-        if older:
-            rows = self.table.claim(older, CAPACITY)
-            _learn(self.table.cells, rows, time, *request, self._floor, actual, submitted, failed)
-        return scopes["family"] in older
+        table = self.table
+        older = [place for place in self.places if table.cells.item(table.find(scopes.keys[place]), _TIME) < time]
+        if older := older[: max(CAPACITY - len(table), 0)]:
+            arrays = table.with_room(len(older), CAPACITY)
+            _learn(arrays, scopes.keys, np.array(older), time, request, self.floor, actual, submitted, failed)
+        return Scopes._fields.index("family") in older
 
     def rewind(self, time: float) -> None:
         self.table.limit([_TIME, _NEWEST_TIME], time)
 
     def rescale(self, old_floor: float) -> None:
         """Convert to a changed floor. That is exact for single outcomes, and close for means, which soon forget."""
-        logs = np.s_[1 : len(self.table) + 1, [_FAST, _SLOW, _LOW, _HIGH, _NEWEST, *range(_RECENT, _RECENT + _KEPT)]]
+        logs = self.table.rows()[:, None], [_FAST, _SLOW, _LOW, _HIGH, _NEWEST, *range(_RECENT, _RECENT + _KEPT)]
         self.table.cells[logs] = self._target.convert(self.table.cells[logs], old_floor)
+
+
+class Describer:
+    """Writes the features of several histories, one after the other, in one call."""
+
+    def __init__(self, histories: Sequence[History]) -> None:
+        self._tables = [history.table for history in histories]
+        self._floors = tuple(history.floor for history in histories)
+        self._plan = np.array(
+            [
+                (number, place, *wanted)
+                for number, history in enumerate(histories)
+                for place, wanted in zip(history.places, history.wanted, strict=True)
+            ]
+        )
+
+    def describe(self, scopes: Scopes, now: float, requests: tuple[Request, ...], out: Floats) -> None:
+        tables = tuple([table.arrays for table in self._tables])
+        _describe(tables, self._floors, self._plan, scopes.keys, now, requests, out)
 
 
 @kernel
 def _learn(
-    cells: Floats,
-    rows: Indices,
+    table: TableArrays,
+    keys: Indices,
+    places: Indices,
     now: float,
-    request: float,
-    per_cpu: bool,
+    requested: Request,
     floor: float,
     actual: float,
     submitted: float,
     failed: bool,
 ) -> None:
-    y = math.log(actual + floor)
+    y, (request, per_cpu) = math.log(actual + floor), requested
     share = math.log((actual + floor / 60) / request) if request > 0 else math.nan
-    for index in rows:
-        row = cells[index]
+    for place in places:
+        row = table[1][claim_row(table, keys[place])]
         first = row[_COUNT] == 0
         row[_COUNT] += 1
         # Each mean is a plain one until it has enough outcomes to start forgetting.
@@ -141,13 +150,21 @@ def _learn(
 
 @kernel
 def _describe(
-    cells: Floats, rows: Indices, wanted: Floats, now: float, request: float, per_cpu: bool, floor: float, out: Floats
+    tables: tuple[TableArrays, ...],
+    floors: tuple[float, ...],
+    plan: Indices,
+    keys: Indices,
+    now: float,
+    requests: tuple[Request, ...],
+    out: Floats,
 ) -> None:
+    """A row of the `plan` has a history's number, a scope's place, and whether each of `STATISTICS` is wanted."""
     values, ranked, written = np.empty(_WIDTH), np.empty(_KEPT), 0
-    for scope in range(len(rows)):
-        row = cells[rows[scope]]
+    for scope in range(len(plan)):
+        (links, cells), floor = tables[plan[scope, 0]], floors[plan[scope, 0]]
+        row, (request, per_cpu) = cells[find_row(links, keys[plan[scope, 1]])], requests[plan[scope, 0]]
         count = int(row[_COUNT])
-        values[:] = math.nan
+        values.fill(math.nan)
         values[9] = math.log1p(count)
         if count:
             kept = min(count, _KEPT)
@@ -169,6 +186,6 @@ def _describe(
                 values[14] = math.log(math.exp(row[_SHARE_MEAN]) * request + floor * 59 / 60)
             values[15], values[16] = row[_USED_UP], row[_FAILED]
         for k in range(_WIDTH):
-            if wanted[scope, k]:
+            if plan[scope, 2 + k]:
                 out[written] = values[k]
                 written += 1

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
+
+from msgspec import Struct
 
 from erelong_protocol.records import Confidence, Job
 from erelong_protocol.texts import FindTexts
+from predictors.features.scopes import Scopes
 from predictors.features.text_features import TextFeatures
 from predictors.state.arrays import Floats
 from predictors.state.codec import Number
@@ -14,23 +17,23 @@ from predictors.targets import Target
 from predictors.training.scheduler import RefitScheduler
 
 
-class ModelInput(NamedTuple):
+class ModelInput(Struct, frozen=True, gc=False):
     """A job as it was known when it was forecast. `features` is `None` if it was first seen finished.
 
-    `scopes` has the key of each group that the job is in, such as `scopes["user"]`. In `cache` a member may keep what
-    it derives from this input. `now` is the time of the forecast, and `texts` knows the job's script and deck. Those
-    three are not saved, so `learn` can't rely on them.
+    `scopes` names each group that the job is in, as in `scopes.user`. In `cache` a member may keep what it derives
+    from this input. `now` is the time of the forecast, and `texts` knows the job's script and deck. Those three are
+    not saved, so `learn` can't rely on them.
     """
 
     job: Job
-    scopes: dict[str, str]
+    scopes: Scopes
     features: Floats | None
     cache: dict[object, Any]
     now: float = 0
     texts: TextFeatures | None = None
 
 
-class Prediction(NamedTuple):
+class Prediction(Struct, frozen=True, array_like=True, gc=False):
     """A member's answer for one target, in the target's unit. `memo` comes back to the member with the outcome."""
 
     value: Number
@@ -59,7 +62,10 @@ class Member(Protocol):
 
 @runtime_checkable
 class Trained(Protocol):
-    """A member that observes all jobs, and whose weights are refitted in the background."""
+    """A member that observes the jobs, and whose weights are refitted in the background.
+
+    Of like jobs that share a prediction, any member is shown only one.
+    """
 
     refit: RefitScheduler
 

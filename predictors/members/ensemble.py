@@ -68,8 +68,11 @@ class Ensemble:
         for name in failed:
             self.failures[name] += 1
 
-    def learn(self, inputs: ModelInput, target: Target, actual: float, predictions: dict[str, Prediction]) -> None:
-        for name, member in self.members.items():
+    def learn(
+        self, inputs: ModelInput, target: Target, actual: float, predictions: dict[str, Prediction], *, teaches: bool
+    ) -> None:
+        """The baseline takes in every outcome, and the others those of a job that `teaches`."""
+        for name, member in self.members.items() if teaches else ((BASELINE, self.members[BASELINE]),):
             try:
                 member.learn(inputs, target, actual, predictions.get(name))
             except Exception:

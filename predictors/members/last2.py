@@ -28,7 +28,7 @@ class LastTwo:
 
     def predict(self, inputs: ModelInput, targets: tuple[Target, ...]) -> dict[Target, Prediction]:
         latest = self.state.latest
-        own, everyone = latest.get(inputs.scopes["user"], {}), latest.get(inputs.scopes["cluster"], {})
+        own, everyone = latest.get(inputs.scopes.user, {}), latest.get(inputs.scopes.cluster, {})
         predictions = {}
         for target in targets:
             if outcomes := own.get(target.name) or everyone.get(target.name):
@@ -39,6 +39,6 @@ class LastTwo:
         return predictions
 
     def learn(self, inputs: ModelInput, target: Target, actual: float, prediction: Prediction | None) -> None:
-        for key in (inputs.scopes["user"], inputs.scopes["cluster"]):
+        for key in (inputs.scopes.user, inputs.scopes.cluster):
             latest = self.state.latest.put(key, self.state.latest.get(key, {}), CAPACITY)
             latest[target.name] = [latest[target.name][1] if target.name in latest else float(actual), float(actual)]

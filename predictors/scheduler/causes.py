@@ -12,6 +12,7 @@ from predictors.scheduler.inventory import ARRAY, USES, Pool
 from predictors.scheduler.layout import CAP, CPUS, GPUS, HARDWARE, MEMORY, THROTTLE
 from predictors.scheduler.refusals import amount_text, over_cap
 from predictors.scheduler.workload import Workload
+from predictors.state.table import key_of
 
 CLOSED = "its partition has no usable CPUs"
 
@@ -87,13 +88,13 @@ def _awaited(workload: Workload, group: Group, row: QueueRow) -> str:
 
 
 def _size(workload: Workload, pool: Pool) -> float:
-    cells = workload.pools.cells[workload.pools.find((pool.key,)).item(0)]
+    cells = workload.pools.cells[workload.pools.find(key_of(pool.key))]
     stated, inferred = float(cells[peaks.STATED]), peaks.inferred_size(cells)
     return stated or inferred
 
 
 def _used(workload: Workload, pool: Pool) -> float:
-    return float(workload.pools.cells[workload.pools.find((pool.key,)).item(0), peaks.USED])
+    return float(workload.pools.cells[workload.pools.find(key_of(pool.key)), peaks.USED])
 
 
 def _full(workload: Workload, group: Group, pools: tuple[Pool, ...], kind: int) -> Pool | None:

@@ -43,7 +43,7 @@ class Simulator:
         workload, nodes = self._workload, self._workload.inventory.nodes
         waiting, row, position = workload.with_newcomer(group)
         running, pools = workload.running.cells, workload.pools.cells
-        counts, position = waiting["count"], position + ahead
+        counts, position = workload.waiting.counts, position + ahead
         count, counts[row] = counts[row], position + 1
         starts = forecast_starts(waiting, running, nodes.bins, nodes.windows, pools, now, RUNS, row)
         _describe(starts, waiting, running, nodes.windows, row, position, now, sizes, False, out)

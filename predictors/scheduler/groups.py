@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from msgspec import Struct, field
@@ -12,33 +12,34 @@ from msgspec.structs import replace
 from erelong_protocol.facts import QueueRow
 from erelong_protocol.lru import LruDict
 from erelong_protocol.records import Job
-from predictors.scheduler.inventory import USES, Inventory, Pool, claimant_of, throttle
-from predictors.scheduler.layout import MAX_DEPENDENCIES, MAX_POOLS, RUNTIME_LEVELS
-from predictors.scheduler.nodes import Footprint, hash_of
+from predictors.scheduler.inventory import Inventory, Pool, claimant_of, throttle
+from predictors.scheduler.layout import MAX_DEPENDENCIES, RUNTIME_LEVELS
 from predictors.targets import RUNTIME
 
 Stage = Literal["held", "waiting", "running"]
+Runtimes = tuple[float, ...]
+"""A job's log runtimes at `RUNTIME_LEVELS`."""
+Kind = tuple[str | int | float | None, ...]
 
 DEFAULT_RUNTIME = 3600
 """What is assumed of a job with no limit, on a cluster where nothing has finished yet."""
 
 _MEDIAN = RUNTIME_LEVELS.tolist().index(0.5)
-_LOGITS = np.log(RUNTIME_LEVELS / (1 - RUNTIME_LEVELS))
+_LOGITS = np.log(RUNTIME_LEVELS / (1 - RUNTIME_LEVELS)).tolist()
 _SIBLING_SCALE, _PRIOR_SIBLINGS = 0.12, 0.7
-_TIER, _STARTING = 2.0**33, 2.0**52
 
 
-def runtimes_around(log: float, scale: float) -> list[float]:
-    """Log quantiles at `RUNTIME_LEVELS`, for a job that has no forecast."""
-    return (log + scale * _LOGITS).tolist()  # type: ignore[no-any-return]
+def runtimes_around(log: float, scale: float) -> Runtimes:
+    """For a job that has no forecast."""
+    return tuple([log + scale * logit for logit in _LOGITS])
 
 
 class Group(Struct):
     """Jobs that ask for the same, and came together. `job` is the first, and `cpus` what each holds or is expected to.
 
-    `members` gives each job's key a rising number. `kind` is what they have in common. `row_id` names their row of the
-    scheduler's queue, and `priority` stands in where that has none. A `mixed` group is of jobs that are only
-    roughly alike, and has no row. The other fields are those of `layout.JOB`.
+    `members` gives each job's key a rising number. `kind` is what they have in common, and the latest group of a kind
+    is `joinable`. `row_id` names their row of the scheduler's queue, and `priority` stands in where that has none. A
+    `mixed` group is of jobs that are only roughly alike, and has no row. The other fields are those of `layout.JOB`.
     """
 
     job: Job
@@ -48,8 +49,9 @@ class Group(Struct):
     since: float
     queued: float
     moved_at: float
-    runtimes: list[float]
-    kind: str = ""
+    runtimes: Runtimes
+    kind: Kind = ()
+    joinable: bool = False
     row_id: str | None = None
     priority: float = 0.0
     mixed: bool = False
@@ -60,7 +62,7 @@ class Group(Struct):
         return max(math.exp(self.runtimes[_MEDIAN]) - RUNTIME.floor, 1.0)
 
     def add(self, key: str) -> None:
-        self.members[key] = next(reversed(self.members.values()), -1) + 1
+        self.members[key] = self.members[next(reversed(self.members))] + 1 if self.members else 0
 
     def position(self, key: str) -> int:
         """How many members are ahead of one. Any that left from the middle are taken to have been spread evenly."""
@@ -77,13 +79,13 @@ class Group(Struct):
         self.row_id, self.priority, self.mixed = None, float(row.priority or self.priority), True
         began = running and int(self.since // (6 * 3600 if coarsely else 1800))
         finer = () if coarsely else (job.user, job.time_limit_seconds, round(math.log(self.expected)))
-        self.kind = repr((self.stage, job.partition, self.cpus, job.gpus, began, finer))
+        self.kind = self.stage, job.partition, self.cpus, job.gpus, int(began), *finer
 
     def learn_from_siblings(self, count: int, mean_log: float) -> None:
         """Move the runtimes towards those of the array's tasks that have ended, `count` of them by now."""
         weight = 1 / (1 + _PRIOR_SIBLINGS) if count == 1 else 0.5
         seen = runtimes_around(mean_log, _SIBLING_SCALE)
-        self.runtimes = [own + weight * (other - own) for own, other in zip(self.runtimes, seen, strict=True)]
+        self.runtimes = tuple(own + weight * (other - own) for own, other in zip(self.runtimes, seen, strict=True))
 
 
 def pools_of(group: Group, row: QueueRow, inventory: Inventory) -> tuple[tuple[Pool, ...], int]:
@@ -106,52 +108,3 @@ def ready_at(group: Group, row: QueueRow) -> float:
 def dependencies_of(group: Group, row: QueueRow) -> tuple[str, ...]:
     """The ids of the jobs and arrays that must end first. The scheduler's queue lists only those that have yet to."""
     return (row.depends_on if group.row_id else group.job.depends_on)[-MAX_DEPENDENCIES:]
-
-
-def cells_of(
-    group: Group, row: QueueRow, inventory: Inventory, pools: tuple[Pool, ...], inferred: int, rows: list[int]
-) -> tuple[Any, ...]:
-    """A group as a record of `layout.JOB`. `rows` are those of its `pools` in the table of peaks."""
-    job, running = group.job, group.stage == "running"
-    demand = inventory.demand(job, group.cpus, row)
-    footprint = Footprint() if row.local else inventory.footprint(demand)
-    expected = group.expected
-    # A job with no limit is taken to be allowed far more than it needs.
-    limit = job.time_limit_seconds or 4 * max(expected, DEFAULT_RUNTIME)
-    cpus = max(group.cpus, footprint.pieces * footprint.needs[0])
-    nodes = max(footprint.pieces, demand.nodes)
-    # A cap counts distinct nodes, and small jobs share theirs.
-    uses = cpus, demand.memory, demand.gpus, nodes * (nodes > 1 or demand.exclusive), 1
-    priority = (group.priority if row.priority is None else row.priority) + _TIER * inventory.tier(demand.partitions)
-    # The scheduler may know of a start first. It lists a task by itself when that is the next of its array.
-    priority += _STARTING if row.node_list else 0.5 * (job.array_id is not None and group.row_id == job.job_id)
-    after = [hash_of(job_id) for job_id in (() if running else dependencies_of(group, row))]
-    padding = [0] * (MAX_POOLS - len(pools))
-    return (
-        len(group.members),
-        group.since,
-        group.queued,
-        group.moved_at,
-        limit,
-        min(expected, limit),
-        cpus,
-        hash_of(job.user),
-        hash_of(job.partition),
-        hash_of(group.family),
-        hash_of(job.array_id or job.job_id),
-        hash_of(job.job_id),
-        priority,
-        0.0 if running else ready_at(group, row),
-        after + [0] * (MAX_DEPENDENCIES - len(after)),
-        group.runtimes,
-        (running and row.node_list and inventory.nodes.bins_of(row.node_list)) or footprint.bins,
-        hash_of(row.reservation),
-        footprint.pieces,
-        footprint.needs,
-        footprint.gpu_type,
-        rows + padding,
-        [0 if row.local else math.ceil(uses[pool.use]) for pool in pools] + padding,
-        [pool.kind for pool in pools] + padding,
-        [min(pool.use, USES.index("gpus")) for pool in pools] + padding,
-        inferred,
-    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections import defaultdict
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from predictors.scheduler.layout import (
 NO_MEMORY_LIMIT = 2.0**60
 
 
+@lru_cache(maxsize=4096)
 def hash_of(text: str | None) -> int:
     """Never 0, which stands for none."""
     return zlib.crc32(text.encode(errors="replace")) + 1 if text else 0

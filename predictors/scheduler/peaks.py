@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from predictors.kernel import kernel, routine
-from predictors.scheduler.layout import CAP, HARDWARE, MAX_POOLS
+from predictors.scheduler.layout import CAP, HARDWARE, MAX_POOLS, Records
 from predictors.state.arrays import Floats
 
 USED, STATED, PEAK, TRUST, _TIME, _PEAK_TIME, _RELEASED_AT, _QUEUED_FOR = range(8)
@@ -42,9 +42,9 @@ def size_of(job: Any, k: int, pools: Floats) -> float:
 
 
 @kernel
-def take(pools: Floats, job: Any, now: float, waited: float) -> None:
+def take(pools: Floats, jobs: Records, row: int, now: float, waited: float) -> None:
     """Count a job that starts. If it has `waited`, that is evidence against each pool that it finds full."""
-    has_room = True
+    job, has_room = jobs[row], True
     for k in range(job["inferred"]):
         pool, amount, kind = pools[job["pools"][k]], job["amounts"][k], job["kinds"][k]
         _settle(pool, now, kind)
@@ -60,7 +60,8 @@ def take(pools: Floats, job: Any, now: float, waited: float) -> None:
 
 
 @kernel
-def give_back(pools: Floats, job: Any, now: float) -> None:
+def give_back(pools: Floats, jobs: Records, row: int, now: float) -> None:
+    job = jobs[row]
     for k in range(job["inferred"]):
         pool = pools[job["pools"][k]]
         _settle(pool, now, job["kinds"][k])
@@ -70,8 +71,9 @@ def give_back(pools: Floats, job: Any, now: float) -> None:
 
 
 @kernel
-def count_as_used(pools: Floats, job: Any, sign: int) -> None:
+def count_as_used(pools: Floats, jobs: Records, row: int, sign: int) -> None:
     """Add or take away what a row of running jobs holds, with no effect on the peaks."""
+    job = jobs[row]
     for k in range(MAX_POOLS):
         if job["pools"][k]:
             pools[job["pools"][k], USED] += sign * job["count"] * job["amounts"][k]

@@ -7,6 +7,7 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, islice
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,13 @@ from msgspec.structs import replace
 from erelong_protocol.facts import QueueRow, Resources
 from erelong_protocol.lru import LruDict
 from predictors.scheduler import peaks
-from predictors.scheduler.groups import Group, cells_of, dependencies_of, pools_of
+from predictors.scheduler.groups import Group, dependencies_of
 from predictors.scheduler.inventory import ARRAY, NO_ROW, Inventory, hardware_key
-from predictors.scheduler.layout import CPUS, JOB, JobRows, Records
+from predictors.scheduler.layout import CPUS, JOB, Records
+from predictors.scheduler.rows import MAX_KEPT_POOLS, JobRows, RowWriter
 from predictors.scheduler.runtimes import first_end
 from predictors.state.arrays import Floats
-from predictors.state.table import Table
+from predictors.state.table import Table, key_of
 from predictors.targets import RUNTIME
 
 FACT_SECONDS = 3600
@@ -32,11 +34,16 @@ FEW_RUNNING = 256
 """Up to this many running jobs have a row each."""
 MAX_ROWS = 1500
 """Beyond this many rows, single jobs are mixed with others of their size. Beyond twice as many, all are."""
-MAX_POOLS, MAX_QUEUE_ROWS, MAX_USERS = 30_000, 250_000, 10_000
+MAX_QUEUE_ROWS, MAX_USERS = 250_000, 10_000
+
+_shape_of = attrgetter(
+    "user", "account", "partition", "qos", "time_limit_seconds", "memory_requested_bytes", "nodes", "gpus", "gpu_type",
+    "array_id", "not_before",
+)  # fmt: skip
 
 
 class Workload(Struct, dict=True):
-    """`groups` are by number, oldest first, and `latest` has the number of the last of each kind.
+    """`groups` are by number, oldest first.
 
     `queue_rows` has the scheduler's rows, each with when it was sent, and `priorities` each user's latest. `siblings`
     counts each open array's ended tasks, with their mean log runtime. `cpus` has the sizes that a site has stated.
@@ -48,7 +55,6 @@ class Workload(Struct, dict=True):
     queue_rows: LruDict[str, tuple[QueueRow, float]] = field(default_factory=LruDict)
     priorities: LruDict[str, float] = field(default_factory=LruDict)
     groups: dict[str, Group] = {}
-    latest: dict[str, str] = {}
     next_number: int = 0
     siblings: dict[str, tuple[int, float]] = {}
     pools: Table = field(default_factory=lambda: Table(peaks.WIDTH))
@@ -58,7 +64,8 @@ class Workload(Struct, dict=True):
         self.version = 0
         """It rises with every change."""
         self._numbers: dict[str, str] = {}
-        self._keys: defaultdict[str, list[str]] = defaultdict(list)
+        self._latest = {group.kind: number for number, group in self.groups.items() if group.joinable}
+        self._keys: dict[str, tuple[str, ...]] = {}
         self._arrays: defaultdict[str, set[str]] = defaultdict(set)
         for number, group in self.groups.items():
             for key in group.members:
@@ -71,7 +78,7 @@ class Workload(Struct, dict=True):
 
     def index_of(self, key: str) -> int:
         """A waiting or held job's row in `waiting`."""
-        return self.waiting.index(self._numbers[key])
+        return self.waiting.indices[self._numbers[key]]
 
     def row_of(self, group: Group) -> QueueRow:
         return self.queue_rows[group.row_id][0] if group.row_id else NO_ROW
@@ -85,12 +92,12 @@ class Workload(Struct, dict=True):
 
     def first_end(self, pool: str, now: float) -> float | None:
         """When the first running job that draws on a pool is expected to end."""
-        end = first_end(self.running.cells, self.pools.find((pool,)).item(0), now)
+        end = first_end(self.running.cells, self.pools.find(key_of(pool)), now)
         return round(end) if end < math.inf else None
 
     def sample_waiting(self, count: int, phase: float) -> list[str]:
         """The keys of up to `count` jobs that are spread evenly over those that wait. `phase` is from 0 to 1."""
-        numbers = self.waiting.numbers
+        numbers = list(self.waiting.indices)
         ends = list(accumulate(len(self.groups[number].members) for number in numbers))
         count, keys = min(count, ends[-1] if ends else 0), []
         for k in range(count):
@@ -104,62 +111,70 @@ class Workload(Struct, dict=True):
         if (before := self.group_of(key)) and group.stage == "running" and before.stage != "running":
             group.queued = before.queued if before.stage == "waiting" else group.since
             group.runtimes = before.runtimes if before.job.array_id else group.runtimes
-        self.leave(key, now, is_last=False)
+        if before:
+            self.leave(key, now, is_last=False)
         number = self._add(key, self._completed(group))
         if group.stage == "running":
-            peaks.take(self.pools.cells, self.running[number], now, group.since - group.queued)
+            peaks.take(
+                self.pools.cells, self.running.cells, self.running.indices[number], now, group.since - group.queued
+            )
         elif after := dependencies_of(group, self.row_of(group)):
             self._set_apart(after)
+
+    def can_repeat(self, key: str) -> bool:
+        """Whether a like job would join this one's group, unless the scheduler has a row for it."""
+        return (group := self.group_of(key)) is not None and group.joinable and group.row_id != _id_of(key)
+
+    def join(self, key: str, job_id: str, other: str) -> None:
+        """Put a job whose id is new behind the `other`, in its group."""
+        group = self.groups[number := self._numbers[other]]
+        group.add(key)
+        self._recount(number)
+        self._numbers[key], self._keys[job_id] = number, (key,)
 
     def leave(self, key: str, now: float, runtime: float | None = None, *, is_last: bool = True) -> None:
         """Take a job out. Its `runtime`, if it ran to its end, says how long the rest of its array will run."""
         if (group := self.group_of(key)) is None:
             return
         if group.stage == "running":
-            peaks.give_back(self.pools.cells, self.running[self._numbers[key]], now)
+            peaks.give_back(self.pools.cells, self.running.cells, self.running.indices[self._numbers[key]], now)
         group.moved_at = now
         self._remove(key)
         if (array_id := group.job.array_id or "") in self._arrays and runtime is not None:
             self._learn_sibling(array_id, RUNTIME.log(runtime))
         elif array_id and array_id not in self._arrays and is_last:
             self.siblings.pop(array_id, None)
-            self.pools.evict_first(ARRAY + array_id)
+            self.pools.evict_first(key_of(ARRAY + array_id))
 
     def with_newcomer(self, group: Group) -> tuple[Any, int, int]:
         """The waiting rows as they would be with one more job, its row among them, and its position in that."""
         number = self._joinable(self._completed(group))
         if number is None:
-            group.add("")
-            cells = self.waiting.cells_with(self._cells(group, claim=False))
+            cells = self.waiting.spare
+            self._writer.write(group, self.row_of(group), cells, len(cells) - 1, self.pools, claim=False)
             return cells, len(cells) - 1, 0
-        return self.waiting.cells, self.waiting.index(number), len(self.groups[number].members)
+        return self.waiting.cells, self.waiting.indices[number], len(self.groups[number].members)
 
     def with_groups(self, groups: Sequence[tuple[Group, int]]) -> tuple[Records, Floats]:
         """Copies of the waiting rows and of the pools, with a last row for each of these groups of so many jobs."""
-        cells, new = np.zeros(len(groups), JOB), dict[str, int]()
-        sizes = np.vstack((self.pools.cells, np.zeros((len(groups) * JOB["pools"].shape[0], peaks.WIDTH))))
-        for k, (group, count) in enumerate(groups):
-            row = self.row_of(self._completed(group))
-            pools, inferred = pools_of(group, row, self.inventory)
-            rows = self.pools.find([pool.key for pool in pools]).tolist()
-            for place, pool in enumerate(pools):
-                rows[place] = rows[place] or new.setdefault(pool.key, len(self.pools.cells) + len(new))
-                sizes[rows[place], peaks.STATED] = pool.size or sizes[rows[place], peaks.STATED]
-            cells[k] = cells_of(group, row, self.inventory, pools, inferred, rows)
-            cells["count"][k] = count
-        return np.concatenate((self.waiting.cells, cells), dtype=JOB), sizes
+        cells = np.concatenate((self.waiting.cells, np.zeros(len(groups), JOB)), dtype=JOB)
+        pools = self.pools.copy() if groups else self.pools
+        for index, (group, count) in enumerate(groups, len(self.waiting.cells)):
+            self._writer.write(group, self.row_of(self._completed(group)), cells, index, pools, claim=True)
+            cells["count"][index] = count
+        return cells, pools.cells
 
     def rows_of(self, keys: Iterable[str]) -> tuple[list[int], list[int]]:
         """The rows that these jobs are in, among the waiting and among the running."""
         found: tuple[list[int], list[int]] = [], []
         for number in dict.fromkeys(map(self._numbers.__getitem__, keys)):
             group = self.groups[number]
-            found[group.stage == "running"].append(self._rows(group).index(number))
+            found[group.stage == "running"].append(self._rows(group).indices[number])
         return found
 
     def keys_of(self, job_id: str) -> list[str]:
         """The keys of the open jobs with this id, or in the array with it."""
-        return self._keys.get(job_id) or [
+        return list(self._keys.get(job_id, ())) or [
             key for number in sorted(self._arrays.get(job_id, ())) for key in self.groups[number].members
         ]
 
@@ -204,9 +219,7 @@ class Workload(Struct, dict=True):
         group.row_id = self._row_id(job.job_id, job.array_id)
         if self.priorities:
             group.priority = self.priorities.get(job.user or "", next(reversed(self.priorities.values())))
-        request = job.user, job.account, job.partition, job.qos, job.time_limit_seconds, job.memory_requested_bytes
-        shape = group.cpus, job.nodes, job.gpus, job.gpu_type, job.array_id, job.depends_on, job.not_before
-        group.kind = repr((group.stage, group.row_id, group.family, request, shape))
+        group.kind = group.stage, group.row_id, group.family, group.cpus, *_shape_of(job), *job.depends_on
         return group
 
     def _row_id(self, job_id: str, array_id: str | None) -> str | None:
@@ -218,7 +231,7 @@ class Workload(Struct, dict=True):
     def _joinable(self, group: Group) -> str | None:
         """The number of the group that a newcomer joins. Where rows are short, it is first made less particular."""
         running, count = group.stage == "running", len(self._rows(group))
-        if (number := self.latest.get(group.kind)) is not None and not (running and count < FEW_RUNNING):
+        if (number := self._latest.get(group.kind)) is not None and not (running and count < FEW_RUNNING):
             other = self.groups[number]
             gap = group.since - (other.since if running else other.moved_at)
             if gap <= JOIN_SECONDS or (group.job.array_id and not running):
@@ -226,13 +239,17 @@ class Workload(Struct, dict=True):
         if count < MAX_ROWS * (2 if group.job.array_id and not running else 1):
             return None
         group.mix(self.row_of(group), coarsely=count >= 2 * MAX_ROWS)
-        return self.latest.get(group.kind)
+        return self._latest.get(group.kind)
 
     def _add(self, key: str, group: Group, *, alone: bool = False) -> str:
         if alone or (number := self._joinable(group)) is None:
             number, self.next_number = str(self.next_number), self.next_number + 1
             self.groups[number] = group
-            self.latest |= {} if alone else {group.kind: number}
+            group.joinable = not alone
+            if group.joinable:
+                if before := self._latest.get(group.kind):
+                    self.groups[before].joinable = False
+                self._latest[group.kind] = number
             group.add(key)
             self._write(number)
         else:
@@ -244,74 +261,66 @@ class Workload(Struct, dict=True):
         return number
 
     def _index(self, key: str, number: str) -> None:
-        self._numbers[key] = number
-        self._keys[_id_of(key)].append(key)
+        self._numbers[key], job_id = number, _id_of(key)
+        self._keys[job_id] = *self._keys.get(job_id, ()), key
         if array_id := self.groups[number].job.array_id:
             self._arrays[array_id].add(number)
 
     def _remove(self, key: str) -> None:
         group = self.groups[number := self._numbers.pop(key)]
         del group.members[key]
-        _discard(self._keys, _id_of(key), key)
+        if len(keys := self._keys.pop(job_id := _id_of(key))) > 1:
+            self._keys[job_id] = tuple(other for other in keys if other != key)
         if group.members:
             self._recount(number)
-            if group.row_id == _id_of(key):
+            if group.row_id == job_id:
                 group.row_id = self._row_id("", group.job.array_id)
                 self._rewrite(number)
             return
         self._rows(group).remove(number)
         self.version += 1
         del self.groups[number]
-        if self.latest.get(group.kind) == number:
-            del self.latest[group.kind]
-        if group.job.array_id:
-            _discard(self._arrays, group.job.array_id, number)
+        if group.joinable:
+            del self._latest[group.kind]
+        if array_id := group.job.array_id:
+            self._arrays[array_id].remove(number)
+            if not self._arrays[array_id]:
+                del self._arrays[array_id]
 
     def _recount(self, number: str) -> None:
         group = self.groups[number]
-        cells = self._rows(group)[number]
-        cells["count"], cells["moved_at"] = len(group.members), group.moved_at
+        self._rows(group).recount(number, len(group.members), group.moved_at)
         self.version += 1
-
-    def _cells(self, group: Group, *, claim: bool) -> tuple[Any, ...]:
-        row = self.row_of(group)
-        pools, inferred = pools_of(group, row, self.inventory)
-        keys = [pool.key for pool in pools]
-        rows = (self.pools.claim(keys, MAX_POOLS) if claim else self.pools.find(keys)).tolist()
-        for k in range(inferred, len(pools) if claim else 0):
-            if size := pools[k].size:
-                self.pools.cells[rows[k], peaks.STATED] = size
-        return cells_of(group, row, self.inventory, pools, inferred, rows)
 
     def _write(self, number: str, *, claim: bool = True) -> None:
         group = self.groups[number]
-        self._rows(group).put(number, self._cells(group, claim=claim))
+        index = (rows := self._rows(group)).place(number)
+        self._writer.write(group, self.row_of(group), rows.cells, index, self.pools, claim=claim)
         self.version += 1
 
     def _rewrite(self, number: str) -> None:
-        running = self.groups[number].stage == "running"
-        if running:
-            peaks.count_as_used(self.pools.cells, self.running[number], -1)
+        index = self.running.indices.get(number)
+        if index is not None:
+            peaks.count_as_used(self.pools.cells, self.running.cells, index, -1)
         self._write(number)
-        if running:
-            peaks.count_as_used(self.pools.cells, self.running[number], 1)
+        if index is not None:
+            peaks.count_as_used(self.pools.cells, self.running.cells, index, 1)
 
     def _rebuild(self, *, claim: bool = False) -> None:
         """Write all rows anew. Unless they `claim` their pools, nothing that is saved changes."""
-        self.waiting, self.running = JobRows(), JobRows()
+        self.waiting, self.running, self._writer = JobRows(), JobRows(), RowWriter(self.inventory)
         claim |= not len(self.pools)
         for number in self.groups:
             self._write(number, claim=claim)
         self.pools.cells[:, peaks.USED] = 0
-        for cells in self.running.cells:
-            peaks.count_as_used(self.pools.cells, cells, 1)
+        for index in self.running.indices.values():
+            peaks.count_as_used(self.pools.cells, self.running.cells, index, 1)
 
     def _state_sizes(self) -> None:
-        sizes = self.inventory.hardware() | self.cpus
-        known = [key for key in self.pools if key.startswith("h")]
-        self.pools.cells[self.pools.find(known), peaks.STATED] = 0
-        rows = self.pools.claim(list(sizes), MAX_POOLS)
-        self.pools.cells[rows, peaks.STATED] = np.array(list(sizes.values()))
+        self.pools.cells[self.pools.rows_of_kind("h"), peaks.STATED] = 0
+        for key, size in (self.inventory.hardware() | self.cpus).items():
+            row = self.pools.claim(key_of(key), MAX_KEPT_POOLS)
+            self.pools.cells[row, peaks.STATED] = size
         self.version += 1
 
     def _follow_row(self, row_id: str, before: QueueRow, time: float) -> None:
@@ -357,9 +366,3 @@ class Workload(Struct, dict=True):
 
 def _id_of(key: str) -> str:
     return key.rpartition("/")[0]
-
-
-def _discard(index: dict[str, Any], name: str, value: object) -> None:
-    index[name].remove(value)
-    if not index[name]:
-        del index[name]

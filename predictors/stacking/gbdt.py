@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from predictors.stacking import trees
-from predictors.stacking.replay_buffer import STEPS, ReplayBuffer, Row
+from predictors.stacking.replay_buffer import STEPS, ReplayBuffer
 from predictors.stacking.trees import Trees
 from predictors.state.arrays import Arrays
 from predictors.state.columns import Columns
@@ -43,10 +43,6 @@ class GbdtStacker:
     def load(self, state: RefitState, examples: ReplayBuffer) -> None:
         if self.refit.load(state, lambda weights, saved: trees.with_inputs(weights, saved.inputs, self._inputs)):
             self.refit.fit_now(self._window(examples), examples.settled)
-
-    def predict(self, row: Row) -> float | None:
-        roots, splits, leaves, _ = self.trees
-        return trees.predict(roots, splits, leaves, row) if len(roots) else None
 
     def on_drift(self, examples: ReplayBuffer) -> None:
         self.refit.on_drift(examples.settled)

@@ -16,10 +16,11 @@ import numpy as np
 from msgspec import Struct
 from threadpoolctl import threadpool_limits
 
-from predictors.kernel import kernel, routine
+from predictors.kernel import allocating_routine, kernel, routine
 from predictors.layers import linear, relu
 from predictors.mlp import Mlp
 from predictors.stacking import mixture
+from predictors.stacking.mixture import components_of
 from predictors.stacking.replay_buffer import AT_LEAST, EXACT, FRESH, MISSING, OPEN, STEPS, ReplayBuffer, Row
 from predictors.stacking.specs import Component
 from predictors.state.arrays import Floats, Indices
@@ -45,6 +46,9 @@ _f = np.float32
 # The legacy generator's stream is frozen, so a new NumPy does not change what an engine learns.
 _DROPOUT_MASK = (np.random.RandomState(0).random_sample(2**14) > DROPOUT).astype(_f) / _f(1 - DROPOUT)
 _COUNT, _MEAN, _VARIANCE, _SCALE = range(4)
+
+Network = tuple[Floats, Floats, Floats, Floats, Indices, Floats]
+"""What forecasts are made with: the inputs' moments, three layers, and the components' anchors and priors."""
 
 
 @cache
@@ -91,9 +95,11 @@ class Mdn:
         self._moments = np.zeros((4, len(inputs)), _f)
         self._mlp = Mlp((len(inputs), *HIDDEN, 3 * len(components)), _f)
         self._average = np.zeros_like(self._mlp.weights)
-        self._average_layers = self._mlp.split(self._average)
+        first, second, last = self._mlp.split(self._average)
+        self.arrays: Network = self._moments, first, second, last, self._anchors, self._priors
         random = np.random.RandomState(seed)
         usual = np.array([name not in optional for name in names])
+        self._usual = int(usual.sum())
         self._draws = np.where(usual, usual.cumsum() - 1, (~usual).cumsum() - 1)
         # The last layer stays at zero, so an untrained network gives the components as they are specified.
         drawn = np.flatnonzero(usual), np.arange(HIDDEN[0])
@@ -128,9 +134,7 @@ class Mdn:
 
     def components(self, row: Row) -> Floats:
         """The mixture for a job."""
-        first, second, last = self._average_layers
-        outputs = _forward(row, self._moments, first, second, last)
-        return mixture.components_of(outputs, row, self._anchors, self._priors)
+        return _components(self.arrays, row)
 
     def averaged(self, row: Row, columns: list[int]) -> Row:
         """A copy of a row in which these inputs are at their means, unless they have never had a value."""
@@ -158,7 +162,9 @@ class Mdn:
             return
         self.steps += 1
         _use_one_thread()
-        activations = self._mlp.forward(_inputs(examples.rows, slots, self._moments, self._draws, self.steps))
+        activations = self._mlp.forward(
+            _inputs(examples.rows, slots, self._moments, self._draws, self._usual, self.steps)
+        )
         gradients = mixture.gradients(
             activations[-1], examples.rows, slots, self._anchors, self._priors, self._edges, logs, exact
         )
@@ -187,11 +193,17 @@ def _standardise(row: Row, moments: Floats, out: Floats) -> None:
         out[k] = scaled * _f(row[k] != MISSING)
 
 
-@kernel
-def _forward(row: Row, moments: Floats, first: Floats, second: Floats, last: Floats) -> Floats:
+@allocating_routine
+def mixture_of(network: Network, row: Row) -> Floats:
+    moments, first, second, last, anchors, priors = network
     inputs = np.empty(len(first) - 1, _f)
     _standardise(row, moments, inputs)
-    return linear(relu(linear(relu(linear(inputs, first)), second)), last)
+    return components_of(linear(relu(linear(relu(linear(inputs, first)), second)), last), row, anchors, priors)
+
+
+@kernel
+def _components(network: Network, row: Row) -> Floats:
+    return mixture_of(network, row)
 
 
 @routine
@@ -229,9 +241,9 @@ def _draw(
 
 
 @kernel
-def _inputs(rows: Row, slots: Indices, moments: Floats, draws: Indices, step: int) -> Floats:
+def _inputs(rows: Row, slots: Indices, moments: Floats, draws: Indices, usual: int, step: int) -> Floats:
     """A batch of scaled rows, with a few inputs dropped at random."""
-    width, starts = len(draws), len(_DROPOUT_MASK) - (draws.max() + 1)
+    width, starts = len(draws), len(_DROPOUT_MASK) - usual
     batch = np.empty((len(slots), width), _f)
     for example in range(len(slots)):
         out, kept = batch[example], _DROPOUT_MASK[int(_uniform(step, 2048 + example) * starts) :]

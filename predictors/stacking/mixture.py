@@ -69,30 +69,35 @@ def _fill(outputs: Floats, row: Row, anchors: Indices, priors: Floats, mixture: 
         mixture[_WEIGHT, k] /= total
 
 
-@kernel
+@allocating_routine
 def components_of(outputs: Floats, row: Row, anchors: Indices, priors: Floats) -> Floats:
     mixture = np.empty((3, len(anchors)), _f)
     _fill(outputs, row, anchors, priors, mixture)
     return mixture
 
 
-@kernel
 def pooled(first: Floats, second: Floats, share: float) -> Floats:
     """Two mixtures as one, in which the second has the weight `share`."""
-    mixture = np.concatenate((first, second), axis=1)
-    for k in range(mixture.shape[1]):
-        mixture[_WEIGHT, k] *= 1 - share if k < first.shape[1] else share
+    mixture: Floats = np.hstack((first, second))
+    mixture[_WEIGHT, : first.shape[1]] *= 1 - share
+    mixture[_WEIGHT, first.shape[1] :] *= share
     return mixture
 
 
 @kernel
 def quantiles(mixture: Floats, levels: Floats, lowest: float, highest: float) -> Floats:
+    return quantiles_of(mixture, levels, lowest, highest)
+
+
+@allocating_routine
+def quantiles_of(mixture: Floats, levels: Floats, lowest: float, highest: float) -> Floats:
     """The quantiles at `levels`, by bisection between `lowest` and `highest`."""
     found, count = np.empty(len(levels)), len(levels)
-    guesses, below = np.full(count, (lowest + highest) / 2, _f), np.empty(count, _f)
+    guesses, below = np.empty(count, _f), np.empty(count, _f)
+    guesses.fill((lowest + highest) / 2)
     step = (highest - lowest) / 4
     while step > RESOLUTION:
-        below[:] = 0
+        below.fill(0)
         for k in range(mixture.shape[1]):
             weight, centre, inverse_scale = mixture[_WEIGHT, k], mixture[_CENTRE, k], mixture[_INVERSE_SCALE, k]
             if weight > 2e-5:
@@ -127,20 +132,22 @@ def gradients(
     """
     # Each array has the examples along its last axis, which is long enough for vector instructions.
     size, count = len(outputs), len(anchors)
-    mixture, grads = np.empty((3, count, size), _f), np.zeros((3, count, size), _f)
+    mixture, grads = np.empty((3, count, size), _f), np.empty((3, count, size), _f)
+    grads.fill(0)
     points, is_exact = np.empty(size, _f), np.empty(size, _f)
+    work = np.empty((4, count, size), _f)
     for example in range(size):
         _fill(outputs[example], rows[slots[example]], anchors, priors, mixture[:, :, example])
         points[example], is_exact[example] = logs[example], exact[example]
-    _add_likelihood_loss(mixture, points, is_exact, grads)
+    _add_likelihood_loss(mixture, points, is_exact, grads, work)
     for edge in edges:
-        points[:] = edge
-        _add_threshold_loss(mixture, points, logs, is_exact, True, grads)
+        points.fill(edge)
+        _add_threshold_loss(mixture, points, logs, is_exact, True, grads, work)
     for point in range(CRPS_POINTS):
         # Points a step apart around the outcome, at a phase that differs from example to example.
         for example in range(size):
             points[example] = logs[example] + point - CRPS_POINTS / 2 + (example + 0.5) / size
-        _add_threshold_loss(mixture, points, logs, is_exact, False, grads)
+        _add_threshold_loss(mixture, points, logs, is_exact, False, grads, work)
     result = np.empty((size, 3 * count), _f)
     for k in range(count):
         for example in range(size):
@@ -164,10 +171,10 @@ def _locate(mixture: Floats, points: Floats, z: Floats, below: Floats) -> None:
             own_below[e] = _sigmoid(own_z[e])
 
 
-@allocating_routine
-def _add_likelihood_loss(mixture: Floats, outcomes: Floats, exact: Floats, grads: Floats) -> None:
-    z, below, share = np.empty_like(mixture[_WEIGHT]), np.empty_like(mixture[_WEIGHT]), np.empty_like(mixture[_WEIGHT])
-    total = np.full(len(outcomes), 1e-36, _f)
+@routine
+def _add_likelihood_loss(mixture: Floats, outcomes: Floats, exact: Floats, grads: Floats, work: Floats) -> None:
+    z, below, share, total = work[0], work[1], work[2], work[3, 0]
+    total.fill(1e-36)
     _locate(mixture, outcomes, z, below)
     for k in range(len(z)):
         for e in range(len(outcomes)):
@@ -183,13 +190,13 @@ def _add_likelihood_loss(mixture: Floats, outcomes: Floats, exact: Floats, grads
             grads[_INVERSE_SCALE, k, e] += responsibility * exact[e] - by_centre * z[k, e]
 
 
-@allocating_routine
+@routine
 def _add_threshold_loss(
-    mixture: Floats, points: Floats, outcomes: Floats, exact: Floats, log_loss: bool, grads: Floats
+    mixture: Floats, points: Floats, outcomes: Floats, exact: Floats, log_loss: bool, grads: Floats, work: Floats
 ) -> None:
     """Add the gradients of the log loss, or else the squared loss, of the probability of falling below `points`."""
-    z, below = np.empty_like(mixture[_WEIGHT]), np.empty_like(mixture[_WEIGHT])
-    probability, error = np.zeros_like(points), np.empty_like(points)
+    z, below, probability, error = work[0], work[1], work[2, 0], work[3, 0]
+    probability.fill(0)
     _locate(mixture, points, z, below)
     for k in range(len(z)):
         weight, own_below = mixture[_WEIGHT, k], below[k]

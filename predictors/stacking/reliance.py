@@ -7,12 +7,12 @@ averaged quantile by quantile, with a learned weight, which goes to the simulati
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
 
 from predictors.distribution import LEVELS, MEDIAN
+from predictors.kernel import kernel
 from predictors.scheduler.starts import CAUSES
 from predictors.state.arrays import Floats
 from predictors.targets import WAIT
@@ -45,7 +45,7 @@ _CAUTIOUS_LEVELS = np.where(LEVELS > 0.6, 1 - 0.7 * (1 - LEVELS), LEVELS)
 _MAX_BATCH = 32
 
 
-class Simulated(NamedTuple):
+class Simulated(Struct, gc=False):
     """An index in `CAUSES`, and the log start over the simulation's runs."""
 
     cause: float
@@ -70,7 +70,7 @@ class Weight(Struct):
 
     def learn(self, gaps: Floats, misses: Floats) -> None:
         """The second forecast's log medians, and the log outcomes, each less the first's."""
-        losses = np.abs(misses - np.outer(WEIGHTS, gaps)) + SMALL_ERROR
+        losses = np.abs(misses - WEIGHTS[:, None] * gaps) + SMALL_ERROR
         self.losses = (1 - len(gaps) / MEMORY) * self.losses + losses.sum(axis=1)
         self.best = WEIGHTS.item(self.losses.argmin())
 
@@ -103,13 +103,11 @@ class Regime(Struct):
             return network
         # Errors that were large beside a narrow spread must not be multiplied by a far wider one.
         spread = min(simulated.spread, 2 * self.usual_spread)
-        unproven = simulated.spread - spread + _UNPROVEN_SPREADS * (0.0 if proven else 1 / (1 + len(self.errors) / 10))
+        unproven = simulated.spread - spread, 0.0 if proven else 1 / (1 + len(self.errors) / 10)
         # A small bias on shorter waits may be chance, and one that is proven has been corrected for the site's.
         bias = spread * self.quantiles.item(MEDIAN)
         centre = simulated.median - novelty * (bias if proven else min(max(bias, -SMALL_ERROR), SMALL_ERROR))
-        own = np.minimum(np.maximum(centre + spread * self.quantiles + unproven * _PRIOR_ERRORS, bounds[0]), bounds[1])
-        blend: Floats = network + weight * (own - network)
-        return blend
+        return _blend(network, weight, centre, spread, self.quantiles, unproven, bounds)
 
     def learn(self, simulated: Simulated, network: float, log: float) -> None:
         """`network` is the network's log median, and `log` the outcome."""
@@ -141,3 +139,21 @@ class Reliance(Struct):
 
     def regime(self, simulated: Simulated) -> Regime:
         return self.regimes[_REGIME_OF[round(simulated.cause)]]
+
+
+@kernel
+def _blend(
+    network: Floats,
+    weight: float,
+    centre: float,
+    spread: float,
+    errors: Floats,
+    unproven: tuple[float, float],
+    bounds: tuple[float, float],
+) -> Floats:
+    """`unproven` is a further spread for which there is no record, and the share of `UNPROVEN_SPREAD` to add to it."""
+    blend = np.empty(len(network))
+    for k in range(len(blend)):
+        own = centre + spread * errors[k] + (unproven[0] + unproven[1] * _UNPROVEN_SPREADS[k]) * _PRIOR_ERRORS[k]
+        blend[k] = network[k] + weight * (min(max(own, bounds[0]), bounds[1]) - network[k])
+    return blend

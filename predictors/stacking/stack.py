@@ -13,6 +13,7 @@ import math
 from bisect import bisect
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
@@ -21,18 +22,20 @@ from erelong_protocol.settings import BASE_MEMBERS
 from predictors.distribution import LEVELS, MEDIAN, Distribution
 from predictors.features.extractor import COLUMN, NAMES
 from predictors.features.probe import feature_columns, probe_rows
-from predictors.kernel import kernel
+from predictors.kernel import kernel, routine
 from predictors.members.base import Prediction
 from predictors.scheduler.features import NEVER, SIMULATED
-from predictors.stacking import mixture
+from predictors.stacking import mixture, trees
 from predictors.stacking.calibration import Calibration
 from predictors.stacking.gbdt import GbdtStacker
 from predictors.stacking.groups import groups_of
-from predictors.stacking.mdn import Mdn, MdnState
+from predictors.stacking.mdn import Mdn, MdnState, Network, mixture_of
+from predictors.stacking.mixture import quantiles_of
 from predictors.stacking.neural_mdn import NeuralMdn, NeuralMdnState, member_inputs
 from predictors.stacking.reliance import Reliance, Simulated
-from predictors.stacking.replay_buffer import AT_LEAST, EXACT, MISSING, STEPS, ReplayBuffer, Row, convert_rows, to_steps
+from predictors.stacking.replay_buffer import AT_LEAST, EXACT, MISSING, STEPS, ReplayBuffer, Row, to_steps
 from predictors.stacking.specs import TARGET_SPECS
+from predictors.stacking.trees import sum_of
 from predictors.state.arrays import Floats, Indices
 from predictors.state.columns import Columns, name_of, positions, versioned
 from predictors.state.fingerprint import report_change
@@ -54,6 +57,8 @@ _BEST, _TREES, _CENTRE, _FLOOR = range(-len(_LAST_INPUTS), 0)
 _PULLED = 1 - np.abs(2 * LEVELS - 1) ** 4  # the far tails stay where they are
 _UNDECIDED, _SKIPPED = -1, -2
 _NEVER = math.floor(NEVER * STEPS)
+_Inputs = tuple[Floats, Indices, Floats, tuple[float, ...]]
+"""The features, which of them are read, the derived inputs, and the members' predictions with the best one last."""
 
 
 class PendingExample(Struct, gc=False):
@@ -104,14 +109,15 @@ class Stack:
         self._neural: NeuralMdn | None = None
         if set(neural := self._spec.neural) & set(members):
             self._neural = NeuralMdn(target, own, neural, _member_columns(member_inputs(neural), members))
-        self._width, self._lowest = len(own), target.log(0)
+        self._width, self._floor = len(own), float(target.floor)
+        self._lowest, self._highest = target.log(0), target.log(0) + MAX_SPAN
         self.columns = own + (self._neural.inputs if self._neural else ())
         self.inputs = tuple(map(name_of, self.columns))
         self.gbdt = GbdtStacker(target, own[: own.index("trees")])
         self._network = Mdn(f"mdn.{target.name}", target, own, self._spec.components, self._spec.edges)
         self._networks = [self._network, self._neural.network] if self._neural else [self._network]
         self._calibration, self._schedule, self._reliance = state.calibration, state.schedule, state.reliance
-        self._simulated = [self.inputs.index(name) for name in SIMULATED[:4]] if self._spec.simulated else []
+        self._simulated = slice(first := self.inputs.index(SIMULATED[0]), first + 4) if self._spec.simulated else None
         self._examples = examples
         examples.convert(self.columns, target)
         if state.gbdt:
@@ -131,13 +137,6 @@ class Stack:
             self.gbdt.state, self._network.state, neural, self._calibration, self._schedule, self._reliance
         )
 
-    def convert(self, pending: list[PendingExample], columns: Columns, floor: float) -> None:
-        """Match open jobs' rows, which were saved under these columns and this floor, to the running code."""
-        if pending and (columns, floor) != (self.columns, self._target.floor):
-            rows = convert_rows(np.array([one.row for one in pending]), columns, self.columns, self._target, floor)
-            for example, row in zip(pending, rows, strict=True):
-                example.row = row.copy()
-
     def finished_examples(self, limit: int) -> Iterator[tuple[Floats, float]]:
         """The latest outcomes' logs, each after its job's features. Those that this stack does not read are NaN."""
         rows, logs = self._examples.finished(limit)
@@ -155,34 +154,36 @@ class Stack:
     ) -> tuple[Distribution, PendingExample]:
         """`best` is the best member's prediction, and `ceiling` a log value to stay under. It changes nothing."""
         target, spec = self._target, self._spec
-        values = [members[name].value if name in members else math.nan for name in BASE_MEMBERS]
-        predictions = np.array((*values, best), float)
-        derived, row = np.empty(len(spec.derived)), np.empty(self._width, np.int16)
+        predictions = (
+            *[float(members[name].value) if name in members else math.nan for name in BASE_MEMBERS],
+            float(best),
+        )
+        derived, burst_size = (
+            np.empty(len(spec.derived)),
+            math.expm1(max(features.item(_WAITING), features.item(_BURST))),
+        )
         if spec.derive:
             spec.derive(derived, features, *earlier[: spec.earlier])
-        burst_size = _encode(features, self._features, derived, predictions, float(target.floor), spec.trees, row)
-        if (median := self.gbdt.predict(row)) is not None:
-            _centre_on(row, median)
-        levels = self._calibration.levels(burst_size)
-        highest = min(ceiling, self._lowest + MAX_SPAN)
-        components = self._network.components(row)
-        logs = mixture.quantiles(components, levels, self._lowest, highest)
+        inputs, bounds = (features, self._features, derived, predictions), (self._lowest, min(ceiling, self._highest))
+        models, levels = (self.gbdt.trees[:3], self._network.arrays), self._calibration.levels(burst_size)
+        row = np.empty(self._width, np.int16)
+        components, logs = _predict(inputs, self._floor, spec.trees, models, levels, bounds, row)
         if not (self.is_trained or members.keys().isdisjoint(BASE_MEMBERS)):
             pull = (1 - self._network.steps / TRUSTED_AFTER) * (target.log(best) - logs[MEDIAN])
-            logs = np.clip(logs + pull * _PULLED, self._lowest, highest)
+            logs = np.clip(logs + pull * _PULLED, *bounds)
             logs.sort()
         example = PendingExample(row, burst_size)
         if neural := self._neural:
             example.row = neural.extend(row, members)
             if self.is_trained and neural.has_predictions(example.row):
                 example.base_logs, levels = logs, neural.calibration.levels(burst_size)
-                logs = mixture.quantiles(neural.pooled(example.row, components), levels, self._lowest, highest)
+                logs = mixture.quantiles(neural.pooled(example.row, components), levels, *bounds)
         if simulated := self._simulated_in(row):
             base_logs, regime = example.base_logs, self._reliance.regime(simulated)
             example.network_log = (logs if base_logs is None else base_logs).item(MEDIAN)
-            logs = regime.blended(simulated, logs, (self._lowest, highest), proven=spec.proven)
+            logs = regime.blended(simulated, logs, bounds, proven=spec.proven)
             if base_logs is not None:
-                example.base_logs = regime.blended(simulated, base_logs, (self._lowest, highest), proven=spec.proven)
+                example.base_logs = regime.blended(simulated, base_logs, bounds, proven=spec.proven)
         return Distribution(target, logs, ceiling), example
 
     def is_novel(self, example: PendingExample) -> bool:
@@ -191,10 +192,12 @@ class Stack:
         return bool(simulated and self._reliance.regime(simulated).novelty(simulated) > 0.5)
 
     def _simulated_in(self, row: Row) -> Simulated | None:
-        steps = [*map(row.item, self._simulated)]
-        if not steps or MISSING in steps or steps[2] >= _NEVER:
+        if not self._simulated:
             return None
-        return Simulated(*[step / STEPS for step in steps])
+        cause, early, median, late = steps = row[self._simulated].tolist()
+        if MISSING in steps or median >= _NEVER:
+            return None
+        return Simulated(cause / STEPS, early / STEPS, median / STEPS, late / STEPS)
 
     def influences(self, example: PendingExample) -> dict[str, float]:
         """How far each group of inputs moves the log median, against their averages. It changes nothing."""
@@ -207,17 +210,17 @@ class Stack:
     def _median(self, row: Row) -> float:
         own = row[: self._width]
         own[_CENTRE] = own[_BEST]
-        if (median := self.gbdt.predict(own)) is not None:
-            _centre_on(own, median)
+        if len(roots := self.gbdt.trees.roots):
+            _centre_on(own, trees.predict(roots, *self.gbdt.trees[1:3], own))
         components = self._network.components(own)
         if self._neural and self._neural.has_predictions(row):
             components = self._neural.pooled(row, components)
-        return float(mixture.quantiles(components, LEVELS, self._lowest, self._lowest + MAX_SPAN)[MEDIAN])
+        return float(mixture.quantiles(components, LEVELS, self._lowest, self._highest)[MEDIAN])
 
-    def begin(self, example: PendingExample, time: float, now: float, *, thinned: bool = True) -> None:
-        """Note that the job's clock for this target started at `time`."""
+    def begin(self, example: PendingExample, time: float, now: float, *, jobs: float = 1) -> None:
+        """Note that the job's clock for this target started at `time`. It stands for so many like `jobs`."""
         # A thousand jobs in one burst teach little more than fifty, and would crowd out months of others.
-        self._schedule.credit += (1 + example.burst_size / 8) ** -0.75 if thinned else 1
+        self._schedule.credit += min(jobs * (1 + example.burst_size / 8) ** -0.75, 1)
         example.number = _SKIPPED
         if self._schedule.credit >= 1:
             self._schedule.credit -= 1
@@ -225,11 +228,18 @@ class Stack:
         self._train(now)
 
     def learn(
-        self, example: PendingExample, issued: Distribution, actual: float, now: float, *, exact: bool = True
+        self,
+        example: PendingExample,
+        issued: Distribution,
+        actual: float,
+        now: float,
+        *,
+        exact: bool = True,
+        jobs: int = 1,
     ) -> None:
         """Take in an outcome, or with `exact` false a lower bound on it."""
         if example.number == _UNDECIDED:
-            self.begin(example, now, now)
+            self.begin(example, now, now, jobs=jobs)
         log = self._target.log(actual)
         if example.number != _SKIPPED:
             if not self._examples.holds(example.number):
@@ -240,11 +250,14 @@ class Stack:
             if exact and example.network_log is not None and (simulated := self._simulated_in(example.row)):
                 self._reliance.regime(simulated).learn(simulated, example.network_log, log)
         if exact:
-            base_logs = issued.logs if example.base_logs is None else example.base_logs
-            self._calibration.learn(example.burst_size, base_logs, log)
-            if self._neural and example.base_logs is not None:
-                self._neural.learn(example.burst_size, base_logs, issued.logs, log, example=example.number != _SKIPPED)
+            self.calibrate(example, issued, log, is_example=example.number != _SKIPPED)
         self._train(now)
+
+    def calibrate(self, example: PendingExample, issued: Distribution, log: float, *, is_example: bool = False) -> None:
+        base_logs = issued.logs if example.base_logs is None else example.base_logs
+        self._calibration.learn(example.burst_size, base_logs, log)
+        if self._neural and example.base_logs is not None:
+            self._neural.learn(example.burst_size, base_logs, issued.logs, log, example=is_example)
 
     def on_drift(self) -> None:
         """Note that the errors have drifted."""
@@ -291,10 +304,28 @@ def _derived_columns(target: Target) -> Columns:
 
 
 @kernel
-def _encode(
-    features: Floats, columns: Indices, derived: Floats, predictions: Floats, floor: float, trees: bool, row: Row
-) -> float:
-    """Fill in a job's row as if there were no trees yet, and return its burst size."""
+def _predict(
+    inputs: _Inputs,
+    floor: float,
+    has_trees: bool,
+    models: tuple[tuple[Any, ...], Network],
+    levels: Floats,
+    bounds: tuple[float, float],
+    row: Row,
+) -> tuple[Floats, Floats]:
+    """Fill in a job's `row`, and return its mixture and that one's log quantiles at `levels`."""
+    (roots, splits, leaves), network = models
+    _encode(inputs, floor, has_trees, row)
+    if len(roots):
+        _centre_on(row, sum_of(roots, splits, leaves, row))
+    components = mixture_of(network, row)
+    return components, quantiles_of(components, levels, bounds[0], bounds[1])
+
+
+@routine
+def _encode(inputs: _Inputs, floor: float, has_trees: bool, row: Row) -> None:
+    """As if there were no trees yet."""
+    features, columns, derived, predictions = inputs
     for k in range(len(columns)):
         row[k] = to_steps(float(features[columns[k]]))
     for k in range(len(derived)):
@@ -303,12 +334,11 @@ def _encode(
     for k in range(len(predictions) - 1):
         row[len(columns) + len(derived) + k] = to_steps(math.log(predictions[k] + floor))
     row[_TREES], row[_FLOOR] = MISSING, to_steps(math.log(floor))
-    row[_CENTRE] = row[len(columns)] if len(derived) and not trees else row[_BEST]
-    return math.expm1(max(features[_WAITING], features[_BURST]))
+    row[_CENTRE] = row[len(columns)] if len(derived) and not has_trees else row[_BEST]
 
 
-@kernel
+@routine
 def _centre_on(row: Row, median: float) -> None:
     """Put the centre midway between the trees, which know more, and the best member, which learns sooner."""
     row[_TREES] = to_steps(median)
-    row[_CENTRE] = (row[_TREES] + row[_BEST]) // 2
+    row[_CENTRE] = (int(row[_TREES]) + int(row[_BEST])) // 2

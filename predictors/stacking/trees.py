@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from predictors.kernel import kernel
+from predictors.kernel import kernel, routine
 from predictors.stacking.replay_buffer import Row
 from predictors.state.arrays import Arrays, Floats, Indices
 from predictors.state.columns import Columns, match_columns, positions
@@ -118,6 +118,11 @@ def from_dump(model: dict[str, Any], gains: Floats) -> Trees:
 
 @kernel
 def predict(roots: Indices, splits: Indices, leaves: Floats, row: Row) -> float:
+    return sum_of(roots, splits, leaves, row)
+
+
+@routine
+def sum_of(roots: Indices, splits: Indices, leaves: Floats, row: Row) -> float:
     total = 0.0
     for node in roots:
         while node >= 0:

@@ -1,26 +1,36 @@
 """State structs to plain JSON data and back. Saved state is never a pickle, which runs code and breaks on upgrades.
 
 Besides what msgspec knows, a field may be a NumPy array, an `LruDict`, a `Counter`, a `deque` (whose `maxlen` is not
-saved), a `Table` or a `Target`. Only an array can hold NaN or infinity.
+saved), a `Target`, or something that `SavesItself`. Only an array can hold
+NaN or infinity.
 """
 
 from __future__ import annotations
 
 from collections import Counter, deque
-from typing import Any, TypeVar, get_args, get_origin
+from functools import cache, partial
+from typing import Any, Protocol, Self, TypeVar, cast, get_args, get_origin, runtime_checkable
 
 import msgspec
 import numpy as np
+import zstandard
 
 from erelong_protocol.lru import LruDict
 from predictors.state.arrays import pack, unpack
-from predictors.state.table import Table
 from predictors.targets import LATER_TARGETS, TARGETS, Target
 
 T = TypeVar("T")
 
 Number = int | float
 """For a number that reaches a published record. A `float` field would load 60 as 60.0, which prints differently."""
+
+
+@runtime_checkable
+class SavesItself(Protocol):
+    def to_plain(self) -> Any: ...
+
+    @classmethod
+    def from_plain(cls, data: Any) -> Self: ...
 
 
 def dump(state: object) -> Any:
@@ -36,6 +46,37 @@ def load(data: object, kind: type[T]) -> T:
         raise ValueError(str(error)) from error
 
 
+def to_bytes(state: object) -> bytes:
+    """For a struct whose arrays have one dimension: compressed MessagePack."""
+    return zstandard.compress(_packer.encode(state), 1)
+
+
+def from_bytes(data: bytes, kind: type[T]) -> T:
+    """The inverse of `to_bytes`. Data that does not fit `kind` is a `ValueError`."""
+    try:
+        return cast(T, _unpacker(kind).decode(zstandard.decompress(data)))  # type: ignore[arg-type]
+    except (msgspec.DecodeError, zstandard.ZstdError) as error:
+        raise ValueError(str(error)) from error
+
+
+def _pack(value: object) -> object:
+    """An array's bytes are grouped by their significance, which compresses far better."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.str, np.ascontiguousarray(value).view(np.uint8).reshape(-1, value.itemsize).T.tobytes()
+    return _encode(value)
+
+
+def _unpack(kind: Any, data: Any) -> object:
+    if kind is Target:
+        return _decode(kind, data)
+    dtype = np.dtype(data[0])
+    return np.frombuffer(data[1], np.uint8).reshape(dtype.itemsize, -1).T.copy().view(dtype).reshape(-1)
+
+
+_packer = msgspec.msgpack.Encoder(enc_hook=_pack)
+_unpacker = cache(partial(msgspec.msgpack.Decoder, dec_hook=_unpack))
+
+
 def _encode(value: object) -> object:
     if isinstance(value, np.ndarray):
         return pack(value)
@@ -43,8 +84,8 @@ def _encode(value: object) -> object:
         return value.item()
     if isinstance(value, deque):
         return list(value)
-    if isinstance(value, Table):
-        return {"keys": list(value), "cells": value.cells[value.find(list(value))]}
+    if isinstance(value, SavesItself):
+        return value.to_plain()
     if isinstance(value, Target):
         return value.name
     raise TypeError(f"a {type(value).__name__} can't be saved")
@@ -60,8 +101,8 @@ def _decode(kind: Any, data: Any) -> object:
         return Counter(load(data, dict[str, int]))
     if origin is deque:
         return deque(load(data, list[arguments]))  # type: ignore[valid-type]
-    if origin is Table:
-        return Table.from_rows(data["keys"], unpack(data["cells"]))
+    if issubclass(origin, SavesItself):
+        return origin.from_plain(data)
     if origin is Target:
         return LATER_TARGETS.get(data) or TARGETS[data]
     raise TypeError(f"a {kind} can't be loaded")

@@ -12,6 +12,7 @@ from predictors.state import format1_models as models
 from predictors.state.arrays import Plain, pack, unpack
 from predictors.state.columns import name_of
 from predictors.state.format1_columns import FEATURES, PINNED
+from predictors.state.table import key_of
 
 _BASE_MEMBERS = ("last2", "grtp", "river")
 _NEXTFLOW_TAG = re.compile(r"(\x1fnf-\w+?)_?\([^\x1f]*$", re.A)
@@ -20,7 +21,7 @@ _SIMILAR_JOB = PINNED["similar_job"]
 
 def from_format_1(data: Plain) -> Plain:
     forecaster, settings, jobs = data["forecaster"], data["settings"], data["ledger"]["open"]
-    stacks = forecaster["stacks"]
+    stacks, latest = forecaster["stacks"], set(data["ledger"]["latest"])
     columns = {target: _columns(target, stack["inputs"], settings["members"]) for target, stack in stacks.items()}
     return {
         "format": 2,
@@ -36,7 +37,7 @@ def from_format_1(data: Plain) -> Plain:
                 for target, stack in stacks.items()
             },
             "feature_columns": list(FEATURES.values()),
-            "open_jobs": {job["key"]: _prediction(job["assessment"]) for job in jobs if job["assessment"]},
+            "open_jobs": {"jobs": [_open_job(job, latest) for job in jobs]},
         },
         "models": {
             "stacks": {target: _stack(target, stack, columns[target]) for target, stack in stacks.items()},
@@ -48,7 +49,6 @@ def from_format_1(data: Plain) -> Plain:
 
 def _facts(data: Plain) -> Plain:
     forecaster, store = data["forecaster"], data["ledger"]
-    ids = {job["key"]: job["request"]["job_id"] for job in store["open"]}
     predictors = list(dict.fromkeys(("limit", *_BASE_MEMBERS, *data["settings"]["members"])))
     return {
         "clock": _clock(data),
@@ -57,8 +57,6 @@ def _facts(data: Plain) -> Plain:
         "counts": data["counts"],
         "member_failures": forecaster["panel"]["failures"],
         "jobs": {
-            "jobs": {job["key"]: _renamed(job, judged="scored") for job in store["open"]},
-            "latest_keys": {ids[key]: key for key in store["latest"]},
             "reviews": store["reviews"],
             "closed": dict.fromkeys(store["closed"]),
             "expired": store["given_up"],
@@ -97,14 +95,14 @@ def _features(data: Plain, starts: int) -> Plain:
     queue, texts = data["queue"], data["library"]
     sketches = {sha256: [sketch["fingerprint"], sketch] for sha256, sketch in texts["sketches"].items()}
     return {
-        "attributes": data["attributes"],
+        "attributes": data["attributes"] | {"texts": models.table(data["attributes"]["texts"])},
         "allocations": {"starts": starts},
         "texts": {"sketches": sketches, "laws": texts["laws"]},
         "queue": {
-            "entries": {key: place[:5] for key, place in queue["places"].items()},
+            "totals": _totals(queue["places"]),
             "capacities": queue["capacities"],
             "has_queued": starts >= 100,
-            "activity": {"table": queue["activity"]},
+            "activity": {"table": models.table(queue["activity"])},
         },
         "histories": {target: _table_by_step(table) for target, table in data["histories"].items()},
     }
@@ -118,7 +116,14 @@ def _by_step(key: str) -> str:
 def _table_by_step(table: Plain) -> Plain:
     rows = {_by_step(key): row for row, key in enumerate(table["keys"])}
     kept = sorted(rows, key=rows.__getitem__)
-    return {"keys": kept, "cells": pack(unpack(table["cells"])[[rows[key] for key in kept]])}
+    return models.table({"keys": kept, "cells": pack(unpack(table["cells"])[[rows[key] for key in kept]])})
+
+
+def _totals(places: Plain) -> Plain:
+    names = ("running", "cpus", "since", "expected")
+    columns = {name: [place[k] for place in places.values()] for k, name in enumerate(names, 1)}
+    columns["keys"] = [[*map(key_of, place[0])] for place in places.values()]
+    return {"jobs": list(places), **{name: pack(np.array(values)) for name, values in columns.items()}}
 
 
 def _workload(jobs: list[Plain], places: Plain) -> Plain:
@@ -149,6 +154,16 @@ def _trends(data: Plain) -> Plain:
         for kind in ("error", "forecast")
     }
     return _renamed(data, board="recent_forecasts") | samplers | {"detectors": detectors}
+
+
+def _open_job(data: Plain, latest: set[str]) -> Plain:
+    forecasts = {
+        "prediction": data["assessment"] and _prediction(data["assessment"]),
+        "scored": data["judged"],
+        "update": None if data["forecast"] == data["judged"] else data["forecast"],
+        "scores": list(data["scores"].items()),
+    }
+    return data | {"forecasts": forecasts, "is_latest": data["key"] in latest}
 
 
 def _prediction(data: Plain) -> Plain:
@@ -194,7 +209,11 @@ def _member(name: str, data: Plain, settings: Plain) -> Plain:
         return {"regressors": {target: data[target] | {"fingerprint": PINNED["river"][target]} for target in data}}
     if name == "grtp":
         fingerprint = {"fingerprint": PINNED["literal_grtp" if settings["literal_grtp"] else "grtp"]}
-        return data | {"catalogues": {target: saved | fingerprint for target, saved in data["catalogues"].items()}}
+        catalogues = {
+            target: saved | fingerprint | {"table": models.table(saved["table"])}
+            for target, saved in data["catalogues"].items()
+        }
+        return data | {"catalogues": catalogues}
     return models.member(name, data, settings)
 
 

@@ -13,6 +13,7 @@ import orjson
 from predictors.state.arrays import Arrays, Plain, pack, pack_all, unpack, unpack_all
 from predictors.state.fingerprint import Fingerprint
 from predictors.state.format1_columns import PINNED
+from predictors.state.table import key_of
 from predictors.training.request import current_weights, new_request
 
 _MODELS = orjson.loads(files(__package__).joinpath("format1_models.json").read_bytes())
@@ -26,6 +27,10 @@ _NEW_NAMES = {
     "trust": "weights",
 }
 _TREES = ("roots", "splits", "leaves", "gains")
+
+
+def table(data: Plain) -> Plain:
+    return data | {"keys": pack(np.array([*map(key_of, data["keys"])], np.int64))}
 
 
 def trees(data: Plain, target: str, inputs: list[str]) -> Plain:
@@ -84,7 +89,7 @@ def _bigru(data: Plain) -> tuple[Plain, Plain]:
     finished = np.roll(finished, -saved["count"], 0)  # it was a ring
     rows = np.concatenate((unpack(saved["open"]).reshape(-1, finished.shape[1]), finished))
     state = {
-        "windows": dict(zip(_MODELS["bigru"]["windows"], data["windows"]["shelves"], strict=True)),
+        "windows": dict(zip(_MODELS["bigru"]["windows"], map(table, data["windows"]["shelves"]), strict=True)),
         "examples": {"count": saved["count"], "open_keys": saved["keys"], "rows": pack(rows)},
     }
     early = {"early_at": due_at if is_early else None, "may_go_early": may_go_early and not is_early}

@@ -9,7 +9,7 @@ from erelong_protocol.outlook import Outlook, Transfer
 from predictors.distribution import LEVELS, P10, P90, Distribution
 from predictors.engine.explain import outlook_of
 from predictors.engine.issuing import forecast_of
-from predictors.engine.job_store import OpenJob
+from predictors.engine.open_job import OpenJob
 from predictors.engine.prediction import JobPrediction
 from predictors.targets import RESPONSE, RUNTIME, WAIT
 from predictors.transfer.model import TransferModel
@@ -34,7 +34,7 @@ def transferred(
     uncapped = Distribution(RUNTIME, np.log(pair.runtimes_seconds + RUNTIME.floor))
     if usual.similar_jobs and not (own and own.similarity < source.similarity and _width(uncapped) < _width(local)):
         return usual
-    runtime = local._replace(logs=np.minimum(uncapped.logs, local.ceiling))
+    runtime = replace(local, logs=np.minimum(uncapped.logs, local.ceiling))
     targets[RUNTIME] = replace(targets[RUNTIME], distribution=runtime)
     if RESPONSE in targets:
         targets[RESPONSE] = replace(targets[RESPONSE], distribution=_sum(targets[WAIT].distribution, runtime))
@@ -49,11 +49,9 @@ def transferred(
         cpu_utilisation=pair.cpu_utilisation,
         gpu_utilisation=pair.gpu_utilisation,
     )
-    prediction = replace(prediction, targets=targets, confidence="uncertain" if pairs else "cold").with_inputs(
-        prediction.inputs
-    )
+    prediction = replace(prediction, targets=targets, confidence="uncertain" if pairs else "cold")
     forecast = forecast_of(entry, prediction, usual.forecast.issued_at, retrospective=False, aged=False)
-    outlook = outlook_of(prediction, forecast, usual.risk, deadline, usual.cluster_outcomes)
+    outlook = outlook_of(entry.request, prediction, forecast, usual.risk, deadline, usual.cluster_outcomes)
     return replace(outlook, transfer=transfer)
 
 

@@ -102,7 +102,7 @@ class Clusters:
         engine = shard.engines.get(event.cluster) or self._new_engine(event, shard_id)
         sha256 = event.release and event.release.sha256
         run = engine.run_of(event) if self.copier.shares(event.cluster) else None
-        records = engine.apply(event, weights.get((event.cluster, sha256)) if sha256 else None)
+        records = engine.apply_decoded(event, weights.get((event.cluster, sha256)) if sha256 else None)
         if self._config.start_from and event.cluster not in shard.engines:
             log.warning("%s starts cold: --start-from has nothing under that name.", event.cluster)
         shard.engines[event.cluster] = engine  # only now, so that a rejected event creates no cluster

@@ -51,6 +51,11 @@ def read_event(line: bytes, arrived_at: float | None) -> Event:
 
 def refuse_after(latest: float, event: Event, arrived_at: float) -> None:
     """Raise `RecordError` if an event reports a time after `latest`."""
+    job = event.job
+    if event.time <= latest and not (
+        job and max(job.submit_time or 0, job.start_time or 0, job.end_time or 0) > latest
+    ):
+        return
     for name, moment in _past_times(event):
         if moment is not None and moment > latest:
             raise RecordError(

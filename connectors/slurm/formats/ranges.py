@@ -82,9 +82,7 @@ def tasks_of(attempt: JobAttempt, numbers: Iterable[int] | None = None) -> Itera
         return
     plain = _plain(attempt)
     for number in array_tasks(attempt.rest or "") if numbers is None else sorted(numbers):
-        job_id = f"{attempt.job.array_id}_{number}"
-        request = plain.request and replace(plain.request, job_id=job_id)
-        yield replace(plain, job=replace(plain.job, job_id=job_id), request=request)
+        yield plain.renamed(f"{attempt.job.array_id}_{number}")
 
 
 def expanded(attempts: list[JobAttempt]) -> list[JobAttempt]:

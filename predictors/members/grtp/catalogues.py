@@ -12,7 +12,7 @@ from predictors.members.base import Prediction
 from predictors.members.grtp.tbqt import COLUMNS, begin, forecast, merge
 from predictors.state.arrays import Floats, Indices
 from predictors.state.fingerprint import Fingerprint, plan_restore
-from predictors.state.table import Table
+from predictors.state.table import Table, TableArrays, claim_row, find_row
 from predictors.targets import Target
 
 WINDOW = 24
@@ -26,6 +26,9 @@ GOOD_ERROR = 0.25
 """A catalogue is `established` once it has three errors, and their discounted mean is below this."""
 
 _COUNT, _SCORED, _SCORES = range(3)
+_NO_MEMO = np.zeros(0, np.float32)
+_Pairs = tuple[Floats, Floats, Floats]
+"""The thresholds, the discounts, and each pair's recent loss."""
 
 
 class CataloguesState(Struct):
@@ -52,6 +55,7 @@ class Catalogues:
         if saved is None or self.needs_refit:
             saved = CataloguesState(fingerprint, Table(_SCORES + len(pairs) + WINDOW, "float32"), np.zeros(len(pairs)))
         self.state, self.table, self._losses = saved, saved.table, saved.losses
+        self._settings = self._thresholds, self._discounts, self._losses
 
     @property
     def choice(self) -> dict[str, float]:
@@ -60,27 +64,20 @@ class Catalogues:
         seconds, share = THRESHOLDS[threshold]
         return {"threshold_seconds": seconds, "threshold_share": share, "discount": DISCOUNTS[discount]}
 
-    def predict(self, keys: list[str]) -> Prediction | None:
-        """The memo holds each pair's answer, each catalogue's forecast for each threshold, and a spare cell."""
-        memo, (value, good, _) = self._evaluate(keys)
+    def predict(self, keys: Indices, generation: int = 0) -> Prediction | None:
+        """The memo holds each pair's answer, each catalogue's forecast for each threshold, and the `generation`."""
+        memo, value, good, _ = _predict(self.table.arrays, keys, self._settings, self._literal, generation)
         return None if math.isnan(value) else Prediction(value, memo, "established" if good else "uncertain")
 
-    def answering(self, keys: list[str]) -> tuple[int, list[float], float] | None:
+    def answering(self, keys: Indices) -> tuple[int, list[float], float] | None:
         """Which of these catalogues answers, its outcomes, and its forecast."""
-        _, (value, _, index) = self._evaluate(keys)
-        row = self.table.cells[self.table.find(keys)[index]]
+        _, value, _, index = _predict(self.table.arrays, keys, self._settings, self._literal, 0)
+        row = self.table.cells[self.table.find(keys.item(index))]
         return None if math.isnan(value) else (index, row[len(row) - int(row[_COUNT]) :].tolist(), value)
 
-    def _evaluate(self, keys: list[str]) -> tuple[Floats, tuple[float, bool, int]]:
-        memo = np.empty(len(self._losses) + len(keys) * len(self._thresholds) + 1, np.float32)
-        cells, rows = self.table.cells, self.table.find(keys)
-        return memo, _predict(cells, rows, self._thresholds, self._discounts, self._losses, self._literal, memo)
-
-    def learn(self, keys: list[str], actual: float, memo: Floats | None) -> None:
-        rows = self.table.claim(keys, CAPACITY)
-        if memo is not None:
-            _score(self.table.cells, rows, self._discounts, self._losses, self._floor, memo, actual)
-        _append(self.table.cells, rows, actual)
+    def learn(self, keys: Indices, actual: float, memo: Floats | None) -> None:
+        table = self.table.with_room(len(keys), CAPACITY)
+        _learn(table, keys, self._settings, self._floor, _NO_MEMO if memo is None else memo, actual)
 
 
 @routine
@@ -91,20 +88,24 @@ def _mean_error(row: Floats, pair: int, discount: float) -> float:
 
 @kernel
 def _predict(
-    cells: Floats, rows: Indices, thresholds: Floats, discounts: Floats, losses: Floats, literal: bool, memo: Floats
-) -> tuple[float, bool, int]:
+    table: TableArrays, keys: Indices, settings: _Pairs, literal: bool, generation: int
+) -> tuple[Floats, float, bool, int]:
+    thresholds, discounts, losses = settings
     pairs, work, widths = len(losses), np.empty((WINDOW, COLUMNS)), np.empty(len(thresholds))
-    lowest, chosen, good, answering = np.full(pairs, math.inf), losses.argmin(), False, 0
-    memo[:] = math.nan
-    for catalogue in range(len(rows)):
-        row = cells[rows[catalogue]]
+    lowest, chosen, good, answering = np.empty(pairs), _lowest(losses), False, 0
+    memo = np.empty(pairs + len(keys) * len(thresholds) + 1, np.float32)
+    lowest.fill(math.inf)
+    memo.fill(math.nan)
+    memo[-1] = generation
+    for catalogue in range(len(keys)):
+        row = table[1][find_row(table[0], keys[catalogue])]
         if not row[_COUNT]:
             continue
         count = begin(work, row[len(row) - int(row[_COUNT]) :])
         for k in range(len(thresholds)):
             widths[k] = max(thresholds[k, 0], thresholds[k, 1] * row[-1])
         for _ in range(len(thresholds)):
-            k = int(widths.argmin())
+            k = _lowest(widths)
             count = merge(work, count, widths[k])
             value = memo[pairs + catalogue * len(thresholds) + k] = forecast(work, count, widths[k])
             widths[k] = math.inf
@@ -117,30 +118,29 @@ def _predict(
                     lowest[pair], memo[pair] = score, value
                     if pair == chosen:
                         good, answering = row[_SCORED] >= 3 and error < GOOD_ERROR, catalogue
-    return float(memo[chosen]), good, answering
+    return memo, float(memo[chosen]), good, answering
+
+
+@routine
+def _lowest(values: Floats) -> int:
+    best = 0
+    for k in range(len(values)):
+        best = k if values[k] < values[best] else best
+    return best
 
 
 @kernel
-def _score(
-    cells: Floats, rows: Indices, discounts: Floats, losses: Floats, floor: float, memo: Floats, actual: float
-) -> None:
-    pairs = len(losses)
-    thresholds = pairs // len(discounts)
-    for pair in range(pairs):
+def _learn(table: TableArrays, keys: Indices, settings: _Pairs, floor: float, memo: Floats, actual: float) -> None:
+    thresholds, discounts, losses = settings
+    for pair in range(len(losses) if len(memo) else 0):
         losses[pair] += 0.002 * (abs(math.log((memo[pair] + floor) / (actual + floor))) - losses[pair])
-    for catalogue in range(len(rows)):
-        row, forecasts = cells[rows[catalogue]], memo[pairs + catalogue * thresholds :]
-        if not math.isnan(forecasts[0]):
+    for catalogue in range(len(keys)):
+        row, forecasts = table[1][claim_row(table, keys[catalogue])], memo[len(losses) + catalogue * len(thresholds) :]
+        if len(forecasts) and not math.isnan(forecasts[0]):
             row[_SCORED] = min(row[_SCORED] + 1, 255)
-            for pair in range(pairs):
+            for pair in range(len(losses)):
                 error = abs(forecasts[pair // len(discounts)] - actual) / max(actual, 1.0)
                 row[_SCORES + pair] = error + discounts[pair % len(discounts)] * row[_SCORES + pair]
-
-
-@kernel
-def _append(cells: Floats, rows: Indices, actual: float) -> None:
-    for index in rows:
-        row = cells[index]
         for k in range(len(row) - WINDOW, len(row) - 1):
             row[k] = row[k + 1]
         row[-1], row[_COUNT] = actual, min(row[_COUNT] + 1, WINDOW)

@@ -8,6 +8,8 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
+from operator import attrgetter
 from typing import Literal
 
 from aiohttp import web
@@ -24,6 +26,8 @@ _FIELDS = ("cluster", "job_id", "user", "name", "partition", "state", "reason", 
 _LEVELS = ("p10", "p50", "p90")
 _RANGES = ("start", "end", "runtime_seconds", "memory_bytes")
 _HEADER = (*_FIELDS, "submitted", "started", "confidence", *(f"{name}_{p}" for name in _RANGES for p in _LEVELS))
+_described = attrgetter(*_FIELDS[2:])
+_Moment = tuple[float | None, Quantiles | None]
 _LAST_DATE = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 _SIGN = r"[-=+@\uff0d\uff1d\uff0b\uff20]"  # and their full-width forms
@@ -48,25 +52,36 @@ async def jobs(request: web.Request, router: ClusterRouter) -> web.Response:
     lines: dict[str, bytes] = {}
     for offset in reversed(range(0, total, MAX_LISTED)):
         page = await router.jobs(cluster, JobFilter(**wanted, limit=MAX_LISTED, offset=offset))
-        lines |= {view.job.key: _line(_cells(view)) for view in reversed(page.jobs)}
-    body = b"".join([BOM_UTF8, _line(_HEADER), *reversed(lines.values())])  # Excel needs the mark to read UTF-8
+        lines |= {view.job.key: _line(view) for view in reversed(page.jobs)}
+    body = b"".join([BOM_UTF8, _csv(_HEADER), b"\r\n", *reversed(lines.values())])  # Excel needs the mark to read UTF-8
     headers = {"Content-Disposition": 'attachment; filename="open-jobs.csv"'}
     return web.Response(body=body, content_type="text/csv", charset="utf-8", headers=headers)
 
 
-def _cells(view: JobView) -> list[object]:
-    job, forecast = view.job, view.current
-    running = job.state == "running"
-    cells = [getattr(job, field) for field in _FIELDS]
-    cells += [_date(job.submit_time), _date(job.start_time if running else None)]
+def _line(view: JobView) -> bytes:
+    """An array's tasks differ in little but their ids, so the other parts of a line are kept for the next."""
+    job, forecast, running = view.job, view.current, view.job.state == "running"
+    request = _request(_described(job), job.submit_time, job.start_time if running else None)
     if forecast is None:
-        return cells + [None] * (len(_HEADER) - len(cells))
-    if running:
-        times = _dates(None, None) + _dates(forecast.issued_at, forecast.remaining_runtime_seconds)
-    else:
-        times = _dates(forecast.issued_at, forecast.remaining_wait_seconds)
-        times += _dates(job.submit_time, forecast.response_seconds)
-    return [*cells, forecast.confidence, *times, *_values(forecast.runtime_seconds), *_values(forecast.memory_bytes)]
+        return b"%s,%s%s\r\n" % (_csv((job.cluster, job.job_id)), request, b"," * (1 + len(_RANGES) * len(_LEVELS)))
+    start = forecast.issued_at, None if running else forecast.remaining_wait_seconds
+    end = (
+        (forecast.issued_at, forecast.remaining_runtime_seconds)
+        if running
+        else (job.submit_time, forecast.response_seconds)
+    )
+    ranges = _ranges(forecast.confidence, start, end, forecast.runtime_seconds, forecast.memory_bytes)
+    return b"%s,%s,%s\r\n" % (_csv((job.cluster, job.job_id)), request, ranges)
+
+
+@lru_cache(maxsize=16)
+def _request(described: tuple[object, ...], submitted: float | None, started: float | None) -> bytes:
+    return _csv((*described, _date(submitted), _date(started)))
+
+
+@lru_cache(maxsize=16)
+def _ranges(confidence: str, start: _Moment, end: _Moment, runtime: Quantiles, memory: Quantiles | None) -> bytes:
+    return _csv((confidence, *_dates(*start), *_dates(*end), *_values(runtime), *_values(memory)))
 
 
 def _values(quantiles: Quantiles | None) -> list[float | None]:
@@ -81,8 +96,8 @@ def _date(time: float | None) -> str | None:
     return None if time is None else f"{datetime.fromtimestamp(min(time, _LAST_DATE), UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _line(cells: Iterable[object]) -> bytes:
+def _csv(cells: Iterable[object]) -> bytes:
     """An apostrophe keeps a spreadsheet from running text as a formula. Control characters are spelled out."""
     line = io.StringIO()
     csv.writer(line).writerow(_FORMULA.sub("'", escape_text(cell)) if isinstance(cell, str) else cell for cell in cells)
-    return line.getvalue().encode()
+    return line.getvalue().removesuffix("\r\n").encode()

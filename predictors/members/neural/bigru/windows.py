@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from erelong_protocol.families import family_of, text_of
 from erelong_protocol.records import OPEN_STATES, Job
 from predictors.features.probe import probe_jobs
-from predictors.kernel import kernel
+from predictors.kernel import kernel, routine
 from predictors.state.arrays import Floats
 from predictors.state.columns import Columns, versioned
-from predictors.state.table import Table
+from predictors.state.table import Table, TableArrays, claim_row, find_row, key_of
 from predictors.targets import RUNTIME
 
 CAPACITY = 5000
@@ -84,17 +84,16 @@ class Windows:
         ended = job.state not in OPEN_STATES
         stage = SUBMITTED if job.start_time is None else ENDED if ended else STARTED
         for segment, table in zip(SEGMENTS, self.tables.values(), strict=True):
-            group = groups[segment.group : segment.group + 1]
+            group = groups[segment.group]
             arrives = segment.stage == stage and not (ended and math.isnan(record[_END]))
             if arrives or segment.stage < stage or ended:
-                row = (table.claim(group, CAPACITY) if arrives else table.find(group)).item()
-                _insert(table.cells[row], record, arrives)
+                _insert(table.with_room(1, CAPACITY), group, record, arrives)
 
     def window(self, job: Job, now: float) -> Floats:
         """`LENGTH` rows of `COLUMNS`. A segment that is not full is padded with zeros. It changes nothing."""
         groups, record = _summary("", job)
         segments = [
-            table.cells[table.find(groups[segment.group : segment.group + 1]).item()]
+            table.cells[table.find(groups[segment.group])]
             for segment, table in zip(SEGMENTS, self.tables.values(), strict=True)
         ]
         out = np.zeros((LENGTH, len(COLUMNS)), np.float32)
@@ -113,7 +112,7 @@ def window_columns() -> Columns:
     return versioned(COLUMNS, out)
 
 
-def _summary(key: str, job: Job) -> tuple[tuple[str, str, str], Floats]:
+def _summary(key: str, job: Job) -> tuple[tuple[int, ...], Floats]:
     """The keys of a job's groups, and its record. Texts are kept as checksums, which are never 0."""
     user, family, nan = text_of(job.user), family_of(job), math.nan
     limit, cpus, start = job.time_limit_seconds, job.cpus, job.start_time
@@ -136,7 +135,7 @@ def _summary(key: str, job: Job) -> tuple[tuple[str, str, str], Floats]:
         _checksum(family),
         _checksum(text_of(job.name)),
     )
-    return ("", user, f"{text_of(limit)}/{text_of(cpus)}/{family}"), np.array(record, np.float64)
+    return tuple(map(key_of, ("", user, f"{text_of(limit)}/{text_of(cpus)}/{family}"))), np.array(record, np.float64)
 
 
 def _checksum(text: str) -> int:
@@ -144,24 +143,25 @@ def _checksum(text: str) -> int:
 
 
 @kernel
-def _insert(segment: Floats, record: Floats, arrives: bool) -> None:
-    """Update a job that is in the segment, or else put one that `arrives` at its end."""
-    for first in range(0, len(segment), _FIELDS):
-        if segment[first + _KEY] == record[_KEY]:
-            segment[first : first + _FIELDS] = record
-            return
-    if arrives:
-        for k in range(len(segment) - _FIELDS):
+def _insert(table: TableArrays, key: int, record: Floats, arrives: bool) -> None:
+    """Update a job that is in its group's segment, or else put one that `arrives` at its end."""
+    segment, first = table[1][claim_row(table, key) if arrives else find_row(table[0], key)], 0
+    while first < len(segment) and segment[first + _KEY] != record[_KEY]:
+        first += _FIELDS
+    if first == len(segment) and arrives:
+        first -= _FIELDS
+        for k in range(first):
             segment[k] = segment[k + _FIELDS]
-        segment[-_FIELDS:] = record
+    for k in range(_FIELDS if first < len(segment) else 0):
+        segment[first + k] = record[k]
 
 
-@kernel
+@routine
 def _scaled(seconds: float) -> float:
     return (math.log(max(seconds, 0.0) + _FLOOR) - MIDDLE) / SCALE
 
 
-@kernel
+@routine
 def _log_ratio(one: float, other: float) -> float:
     return 0.0 if math.isnan(one - other) else (one - other) / SCALE
 

@@ -93,10 +93,10 @@ class GraphAttention:
 
     def observe(self, key: str, job: Job, now: float, inputs: ModelInput | None) -> None:
         self._examples.drop(key)
-        cached = inputs and inputs.cache.pop(GraphAttention, None)
+        cached = inputs.cache.pop(GraphAttention, None) if inputs else None
         if job.state == "pending" and inputs and self._is_sampled(inputs, now):
             self._examples.open(key, self._graph(inputs, now)[0] if cached is None else cached)
-        self._view.observe(key, job, now, inputs and inputs.scopes)
+        self._view.observe(key, job, now, inputs.scopes if inputs else None)
         if self.refit.pending:
             self.refit.advance(self._waits, now)
         elif self.refit.is_due(self._examples.count):

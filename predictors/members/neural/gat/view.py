@@ -7,7 +7,7 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import islice
-from operator import itemgetter
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from msgspec import Struct
 from erelong_protocol.lru import LruDict
 from erelong_protocol.records import Job
 from predictors.features.activity import BURST_GAP
-from predictors.features.scopes import scopes_of
+from predictors.features.scopes import Scopes, scopes_of
 from predictors.members.neural.gat import graph
 from predictors.members.neural.gat.graph import FINISHED, NEW, NODES, RUNNING, WAITING, Graphs
 from predictors.state.arrays import Floats
@@ -28,7 +28,7 @@ HORIZON = 5 * 86400
 
 _SCOPES = (*graph.TOTALLED, "size_class")
 _CLUSTER, _QUEUE, _USER, _SIZE = range(4)
-_keys_of = itemgetter(*_SCOPES)
+_keys_of = attrgetter(*_SCOPES)
 _PICKS = (
     # scope, status, how many of the latest, how many of the earliest
     (_USER, WAITING, 2, 1),
@@ -113,9 +113,7 @@ class QueueView:
         facts = np.array([node.facts for node in self._nodes.values()])
         return QueueViewState(self.arrivals, float(self.now), jobs, facts, self._users)
 
-    def graph_around(
-        self, job: Job, scopes: dict[str, str], features: Floats | None, now: float
-    ) -> tuple[Graphs, list[Node]]:
+    def graph_around(self, job: Job, scopes: Scopes, features: Floats | None, now: float) -> tuple[Graphs, list[Node]]:
         """The graph around a job, and its nodes in the same order. It changes nothing."""
         new = self._node(job, scopes, NEW, now)
         key = job.key
@@ -143,11 +141,11 @@ class QueueView:
                 if earliest:
                     yield from islice(group.nodes.items(), earliest)
 
-    def burst_size(self, scopes: dict[str, str], now: float) -> int:
+    def burst_size(self, scopes: Scopes, now: float) -> int:
         """How many jobs the user has just submitted, with no pause between them."""
-        return self._users.get(scopes["user"], _NEW_USER).burst_at(now)
+        return self._users.get(scopes.user, _NEW_USER).burst_at(now)
 
-    def observe(self, key: str, job: Job, now: float, scopes: dict[str, str] | None = None) -> None:
+    def observe(self, key: str, job: Job, now: float, scopes: Scopes | None = None) -> None:
         """Note that the attempt under `key` is now as `job` says."""
         self.now, node = now, self._remove(key)
         if job.state == "pending":
@@ -175,13 +173,13 @@ class QueueView:
             user.counted_at = now
         return node._replace(status=status)
 
-    def _node(self, job: Job, scopes: dict[str, str], status: int, now: float) -> Node:
-        user = self._users.get(scopes["user"], _NEW_USER)
+    def _node(self, job: Job, scopes: Scopes, status: int, now: float) -> Node:
+        user = self._users.get(scopes.user, _NEW_USER)
         cpus, limit, memory = math.ceil(job.cpus or 1), job.time_limit_seconds or 0, job.memory_requested_bytes or 0
         since = job.submit_time if job.eligible_time is None else job.eligible_time
         queued = now if since is None or status == NEW else min(since, now)
-        name = "n" + scopes["family"][len(scopes["user"]) :]
-        labels = scopes["user"], scopes["account"], name, scopes["queue"], scopes["partition"], scopes["anyone"]
+        name = "n" + scopes.family[len(scopes.user) :]
+        labels = scopes.user, scopes.account, name, scopes.queue, scopes.partition, scopes.anyone
         facts = [status, self.arrivals, queued, 0, 0, cpus, limit, memory, user.usage(now), user.mean_wait]
         facts += [zlib.crc32(label.encode()) for label in labels]
         return _node_of(job.job_id, _keys_of(scopes), np.array(facts, float))

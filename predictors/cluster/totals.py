@@ -1,0 +1,148 @@
+"""The waiting and the running jobs of each scope: their totals, and the order in which they came."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from predictors.kernel import kernel, routine
+from predictors.state.arrays import Floats, Indices, Plain, pack, unpack
+from predictors.state.table import Table, TableArrays, claim_row, find_row, free_row
+
+SCOPES = 6
+"""A job counts in the first so many of its `Scopes`."""
+JOBS, CPUS, WORK, _FIRST, _LAST, RUNNING = range(6)
+"""A scope's columns for its waiting jobs. Those for its running ones begin at `RUNNING`. Whole numbers keep the totals
+exact, however many jobs pass through."""
+
+_SAVED = {"keys": ("i8", SCOPES), "running": "i8", "cpus": "i8", "expected": "i8", "since": "f8"}
+ENTRY = np.dtype([*_SAVED.items(), ("before", "i4", SCOPES), ("after", "i4", SCOPES)], align=True)
+"""A job, with its expected runtime in seconds, and its neighbours in each scope. Entry 0 stands for none."""
+
+Entries = NDArray[Any]
+_UNBOUNDED = 2**31
+
+
+class Totals:
+    """`places` has each job's index in `entries`, in the order in which they came. `table` has the scopes' rows."""
+
+    def __init__(self) -> None:
+        self.places: dict[str, int] = {}
+        self.entries: Entries = np.zeros(1, ENTRY)
+        self.table = Table(2 * RUNNING, "int64")
+        self._vacant: list[int] = []
+
+    def to_plain(self) -> Plain:
+        entries = self.entries[list(self.places.values())]
+        return {"jobs": list(self.places), **{name: pack(entries[name]) for name in _SAVED}}
+
+    @classmethod
+    def from_plain(cls, data: Plain) -> Totals:
+        totals, columns = cls(), (unpack(data[name]) for name in _SAVED)
+        for job, keys, running, cpus, expected, since in zip(data["jobs"], *columns, strict=True):
+            totals.add(job, keys, bool(running), int(cpus), int(expected), float(since))
+        return totals
+
+    def add(self, job: str, keys: Indices, running: bool, cpus: int, expected: int, since: float) -> None:
+        place = self._place(job)
+        _add(self.table.with_room(SCOPES, _UNBOUNDED), self.entries, place, keys, running, cpus, expected, since)
+
+    def add_like(self, job: str, other: str) -> None:
+        """Add a job with the entry of an `other`, if that has one."""
+        if source := self.places.get(other):
+            place = self._place(job)
+            _add_like(self.table.arrays, self.entries, place, source)
+
+    def remove(self, job: str) -> int:
+        """Returns the job's place, where its entry stays until the next is added, or else 0."""
+        if place := self.places.pop(job, 0):
+            _remove(self.table.arrays, self.entries, place)
+            self._vacant.append(place)
+        return place
+
+    def of(self, key: int) -> list[int]:
+        """A scope's row."""
+        row: list[int] = self.table.cells[self.table.find(key)].tolist()
+        return row
+
+    def waiting_before(self, job: str, key: int, scope: int) -> Entries:
+        """The jobs that wait ahead of one in a scope. One that is not among them would come last."""
+        first = self.of(key)[_FIRST]
+        return self.entries[_until(self.entries, first, self.places.get(job, 0), scope)]
+
+    def _place(self, job: str) -> int:
+        if not self._vacant:
+            size = len(self.entries)
+            self.entries = np.concatenate((self.entries, np.zeros(16 + size // 8, ENTRY)), dtype=ENTRY)
+            self._vacant += reversed(range(size, len(self.entries)))
+        place = self.places[job] = self._vacant.pop()
+        return place
+
+
+@routine
+def write_ages(entries: Entries, row: Indices, now: float, out: Floats) -> None:
+    """Of a scope's oldest and newest waiting job, and then of its running ones."""
+    for k in range(4):
+        place = row[k // 2 * RUNNING + _FIRST + k % 2]
+        out[k] = now - entries[place]["since"] if place else math.nan
+
+
+@kernel
+def _add(
+    table: TableArrays,
+    entries: Entries,
+    place: int,
+    keys: Indices,
+    running: bool,
+    cpus: int,
+    seconds: int,
+    since: float,
+) -> None:
+    entry = entries[place]
+    entry["running"], entry["cpus"], entry["expected"], entry["since"] = running, cpus, seconds, since
+    for scope in range(SCOPES):
+        entry["keys"][scope] = keys[scope]
+    _link(table, entries, place)
+
+
+@kernel
+def _add_like(table: TableArrays, entries: Entries, place: int, source: int) -> None:
+    entries[place] = entries[source]
+    _link(table, entries, place)
+
+
+@routine
+def _link(table: TableArrays, entries: Entries, place: int) -> None:
+    entry = entries[place]
+    for scope in range(SCOPES):
+        row = table[1][claim_row(table, entry["keys"][scope]), entry["running"] * RUNNING :]
+        entry["before"][scope], entry["after"][scope] = row[_LAST], 0
+        entries[row[_LAST]]["after"][scope] = place
+        row[_FIRST], row[_LAST] = row[_FIRST] if row[JOBS] else place, place
+        row[JOBS], row[CPUS] = row[JOBS] + 1, row[CPUS] + entry["cpus"]
+        row[WORK] += entry["cpus"] * entry["expected"]
+
+
+@kernel
+def _remove(table: TableArrays, entries: Entries, place: int) -> None:
+    (links, cells), entry = table, entries[place]
+    for scope in range(SCOPES):
+        index, before, after = find_row(links, entry["keys"][scope]), entry["before"][scope], entry["after"][scope]
+        row = cells[index, entry["running"] * RUNNING :]
+        entries[before]["after"][scope], entries[after]["before"][scope] = after, before
+        row[_FIRST], row[_LAST] = row[_FIRST] if before else after, row[_LAST] if after else before
+        row[JOBS], row[CPUS] = row[JOBS] - 1, row[CPUS] - entry["cpus"]
+        row[WORK] -= entry["cpus"] * entry["expected"]
+        if not cells[index, JOBS] + cells[index, RUNNING + JOBS]:
+            free_row(links, index)
+
+
+@kernel
+def _until(entries: Entries, place: int, stop: int, scope: int) -> Indices:
+    places, count = np.empty(len(entries), np.int64), 0
+    while place and place != stop:
+        places[count], place, count = place, entries[place]["after"][scope], count + 1
+    return places[:count]
