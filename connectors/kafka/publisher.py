@@ -28,10 +28,10 @@ log = logging.getLogger(__name__)
 MESSAGE_BYTES = 500_000
 """Half of what a broker accepts by default."""
 
-BUSY_POLL_SECONDS, IDLE_POLL_SECONDS = 0.035, 0.04
+BUSY_POLL_SECONDS, IDLE_POLL_SECONDS = 0.003, 0.01
 """The time between live batches. The first applies for a second after each event.
 
-Every message costs the connector, the broker and a worker more than its events do, so a shorter gap is slower.
+A batch is confirmed before the next is read, so batches grow by themselves when the broker is slow.
 """
 
 STORE_SECONDS = 2

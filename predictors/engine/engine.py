@@ -85,6 +85,7 @@ class Engine:
             self._transfer = TransferModel(cluster, state.models.transfer)
             self._forecaster = Forecaster(settings, state)
         self._jobs = Lifecycle(facts, self._forecaster)
+        self.refits = self._forecaster.refits
         self.refitted = changed
         """The models that `restore` did not take over exactly: refitted, given more inputs, added or dropped."""
 
@@ -191,7 +192,7 @@ class Engine:
         """The training requests since the last call, for an outside trainer. No saved state changes."""
         return [
             TrainingRequest(self.cluster, refit.model, refit.rounds, arrays)
-            for refit in self._forecaster.refits.values()
+            for refit in self.refits.values()
             if (arrays := refit.take_request())
         ]
 
@@ -289,7 +290,7 @@ class Engine:
             families=self._forecaster.features.families,
             member_failures=dict(self._forecaster.ensemble.failures),
             targets={target.name: accuracy.status() for target, accuracy in self._forecaster.accuracy.items()},
-            models={name: refit.status() for name, refit in self._forecaster.refits.items()},
+            models={name: refit.status() for name, refit in self.refits.items()},
         )
 
     def trends(self) -> Trends:
@@ -406,7 +407,7 @@ class Engine:
         return entries
 
     def _apply_release(self, release: Release, weights: bytes | None) -> None:
-        refit = self._forecaster.refits.get(release.model)
+        refit = self.refits.get(release.model)
         if refit is None:
             raise RecordError(f"this engine has no model named {release.model!r}")
         try:

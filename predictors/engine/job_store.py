@@ -72,6 +72,10 @@ class JobStore(Struct, dict=True):
     def states(self) -> Counter[str]:
         return Counter(entry.job.state for entry in self.jobs.values())
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.jobs) >= MAX_OPEN_JOBS
+
     def oldest(self) -> OpenJob:
         return next(iter(self.jobs.values()))
 

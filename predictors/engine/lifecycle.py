@@ -12,7 +12,6 @@ from predictors.engine.clock import MAX_STEP
 from predictors.engine.finish import runtimes_of
 from predictors.engine.forecaster import MAX_WAIT, Forecaster
 from predictors.engine.issuing import NO_ANSWER, differ, forecast_of, has_moved
-from predictors.engine.job_store import MAX_OPEN_JOBS
 from predictors.engine.learning import Learner
 from predictors.engine.open_job import OpenJob
 from predictors.engine.progress import WorkProgress
@@ -232,7 +231,7 @@ class Lifecycle:
         request, older = plausible(known), self._clock.is_history(event)
         entry = OpenJob(job.key, request, known, older=older, run=self._facts.run)
         if event.kind != "ended":
-            if len(self._store) >= MAX_OPEN_JOBS:
+            if self._store.is_full:
                 self._expire(self._store.oldest())
             self._store.open(entry)
             self._batches.add(entry, self._clock.for_models, earlier.job.state if earlier else None)

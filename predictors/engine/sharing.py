@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from erelong_protocol.records import Event, Forecast
 from erelong_protocol.texts import hashes_of
 from predictors.engine.issuing import forecast_id
-from predictors.engine.job_store import MAX_OPEN_JOBS, JobStore
+from predictors.engine.job_store import JobStore
 from predictors.engine.open_job import OpenJob
 
 GROWTH = 0.6
@@ -66,7 +66,7 @@ class Sharing(Struct):
         if (event.script or event.deck) and not any(hashes_of(job)):  # or else equal hashes show equal texts
             return None
         entry = last.copy(job.job_id)
-        if len(store.jobs) >= MAX_OPEN_JOBS or store.has_seen(entry):
+        if store.is_full or store.has_seen(entry):
             return None
         entry.teaches, entry.unseen = False, True
         self.key, self.place, self.left = entry.key, self.place + 1, self.left - 1

@@ -10,10 +10,7 @@ from msgspec.structs import replace
 from erelong_protocol.facts import NodeGroup, Resources
 from erelong_protocol.records import Event, Job, Kind
 from erelong_protocol.settings import MEMBER_NAMES, Settings
-from predictors.engine.forecaster import Forecaster
-from predictors.engine.issuing import forecast_of
-from predictors.engine.lifecycle import Lifecycle
-from predictors.engine.saved_state import EngineState
+from predictors.engine.engine import Engine
 from predictors.members.neural.bigru import serving as bigru
 from predictors.members.neural.gat import serving as gat
 from predictors.members.neural.script import layout as script
@@ -22,6 +19,7 @@ from predictors.state.arrays import Arrays
 
 _JOBS = 70
 """Enough for every network to be trusted."""
+_TASKS = 10
 _ONE_CPU = Resources(nodes=(NodeGroup(count=1, cpus=1),))
 
 
@@ -29,35 +27,31 @@ def warm_up(settings: Settings) -> None:
     """Take throwaway models through some jobs, which makes Numba load or compile its kernels. It fits nothing."""
     if "bigru" in settings.members and settings.encoder != "bigru":
         import_module("predictors.members.neural.bigru.network")
-    state = EngineState.new("warm-up")
-    forecaster = Forecaster(replace(settings, encoder="bigru"), state)
-    for model, refit in forecaster.refits.items():
+    engine = Engine("warm-up", replace(settings, encoder="bigru"))
+    for model, refit in engine.refits.items():
         refit.install(_blank(model))
-    jobs = Lifecycle(state.facts, forecaster)
 
     def apply(kind: Kind, job: Job, time: float) -> None:
-        event = Event(cluster=job.cluster, time=time, kind=kind, job=job)
-        state.facts.clock.move(event)
-        jobs.follow(event, job)
+        engine.apply(Event(cluster=job.cluster, time=time, kind=kind, job=job))
 
     for number in range(_JOBS):
         now, wait, runtime = 100_000.0 * number, 100.0 * (number % 5), 60.0 * (1 + number % 7)
         job = Job(job_id=str(number), cluster="warm-up", user=f"u{number % 3}", cpus=1, time_limit_seconds=3600)
-        apply("submitted", job := replace(job, name="a", submit_time=now), now)
+        apply("submitted", job := replace(job, name="a", submit_time=now, attributes={"mesh": "fine"}), now)
         apply("started", job := replace(job, state="running", start_time=now + wait), now + wait)
-        if (entry := state.facts.jobs.find(job)) and entry.prediction:  # a job that has aged takes a path of its own
-            forecast_of(entry, entry.prediction, now + wait + 1, retrospective=False, aged=True)
         end = now + wait + runtime
         apply("ended", replace(job, state="completed", end_time=end, runtime_seconds=runtime), end)
-
-    # One job fills the cluster and another waits, so that there is a remaining wait and a cause.
-    first, second = (replace(job.request(), job_id=name, submit_time=end) for name in ("first", "second"))
-    apply("started", replace(first, state="running", start_time=end), end)
-    jobs.take_facts(Event(cluster=job.cluster, time=end, kind="resources", resources=_ONE_CPU))
-    apply("submitted", second, end)
-    for entry in state.facts.jobs:
-        jobs.current(entry, retrospective=False)
-    jobs.work.of(job.cluster, list(state.facts.jobs), end)
+    # One job fills the cluster and an array waits, so that there are shared predictions, remaining times and a cause.
+    job = replace(job.request(), job_id="first", submit_time=end)
+    apply("started", replace(job, state="running", start_time=end), end)
+    engine.apply(Event(cluster=job.cluster, time=end, kind="resources", resources=_ONE_CPU))
+    for task in range(_TASKS):
+        apply("submitted", replace(job, job_id=f"array_{task}", array_id="array"), end)
+    apply("withdrawn", replace(job, job_id="array_0"), end + 1)
+    engine.open_jobs()
+    engine.explain("array_1")
+    engine.array("array")
+    engine.snapshot()
 
 
 def _blank(model: str) -> Arrays:

@@ -26,7 +26,7 @@ _f = np.float32
 
 
 @routine
-def _sigmoid(z: float) -> float:
+def quick_sigmoid(z: float) -> float:
     """The logistic function, by repeated squaring, since calls to `exp` keep a loop from being vectorised."""
     x = min(max(-_f(z), _f(-30)), _f(30)) * _f(1 / 64)
     e = _f(1) + x * (_f(1) + x * (_f(0.5) + x * _f(1 / 6)))
@@ -102,7 +102,7 @@ def quantiles_of(mixture: Floats, levels: Floats, lowest: float, highest: float)
             weight, centre, inverse_scale = mixture[_WEIGHT, k], mixture[_CENTRE, k], mixture[_INVERSE_SCALE, k]
             if weight > 2e-5:
                 for j in range(len(guesses)):
-                    below[j] += weight * _sigmoid((guesses[j] - centre) * inverse_scale)
+                    below[j] += weight * quick_sigmoid((guesses[j] - centre) * inverse_scale)
         for j in range(count):
             guesses[j] += step if below[j] < levels[j] else -step
         step /= 2
@@ -168,7 +168,7 @@ def _locate(mixture: Floats, points: Floats, z: Floats, below: Floats) -> None:
         centre, inverse_scale, own_z, own_below = mixture[_CENTRE, k], mixture[_INVERSE_SCALE, k], z[k], below[k]
         for e in range(len(points)):
             own_z[e] = min(max((points[e] - centre[e]) * inverse_scale[e], _f(-30)), _f(30))
-            own_below[e] = _sigmoid(own_z[e])
+            own_below[e] = quick_sigmoid(own_z[e])
 
 
 @routine
@@ -179,7 +179,7 @@ def _add_likelihood_loss(mixture: Floats, outcomes: Floats, exact: Floats, grads
     for k in range(len(z)):
         for e in range(len(outcomes)):
             density = below[k, e] * mixture[_INVERSE_SCALE, k, e] if exact[e] else _f(1)
-            share[k, e] = mixture[_WEIGHT, k, e] * _sigmoid(-z[k, e]) * density
+            share[k, e] = mixture[_WEIGHT, k, e] * quick_sigmoid(-z[k, e]) * density
             total[e] += share[k, e]
     for k in range(len(z)):
         for e in range(len(outcomes)):

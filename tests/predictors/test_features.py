@@ -3,8 +3,11 @@ import random
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from erelong_protocol.families import family_of, fold
+from erelong_protocol.lru import LruDict
 from predictors.features.attributes import SLOTS, VACANT_AFTER, Attributes
 from predictors.features.bounds import NAMES as BOUND_NAMES
 from predictors.features.bounds import WaitBounds
@@ -13,7 +16,7 @@ from predictors.features.input_sizes import InputSizes
 from predictors.features.probe import probe_rows
 from predictors.features.scopes import scopes_of
 from predictors.scheduler.groups import runtimes_around
-from predictors.state.table import Table
+from predictors.state.table import KEY, Table, key_of
 from predictors.targets import MEMORY, RUNTIME
 from tests.predictors.support import START, job, reloaded
 
@@ -45,17 +48,21 @@ def test_a_family_is_one_users_name_or_else_command():
     assert by_command[0] == by_command[1] != by_command[2]
 
 
-def test_a_table_forgets_the_key_written_longest_ago():
-    table = Table(width=1)
-    for k in range(20):
-        [row] = table.claim([str(k)], 20)
-        table.cells[row] = k + 1
-    table.find(["1"])
-    table.claim(["0", "new"], 20)
-    twin = reloaded(table)
-    for one in (table, twin):
-        one.claim(["newer"], 20)
-        assert one.cells[one.find(["0", "1", "2", "3", "new"]), 0].tolist() == [1, 0, 0, 4, 0]
+@given(st.lists(st.tuples(st.sampled_from(["claim", "claim", "find", "first", "reload"]), st.integers(0, 30))))
+def test_a_table_forgets_the_key_written_longest_ago_as_an_lru_dict_does(steps):
+    table, expected = Table(width=1), LruDict()
+    for step, number in steps:
+        key = key_of(str(number))
+        if step == "claim":
+            row = table.claim(key, 8)
+            table.cells[row] += 1
+            expected.put(key, expected.get(key, 0) + 1, 8)
+        elif step == "first" and key in expected:
+            table.evict_first(key)
+            expected.move_to_end(key, last=False)
+        table = reloaded(table) if step == "reload" else table
+        assert table.cells[table.find(key), 0] == expected.get(key, 0)
+    assert table.links[table.rows(), KEY].tolist() == list(expected)
 
 
 class Cluster:
@@ -133,7 +140,7 @@ def test_the_simulation_backfills_what_does_not_delay_the_head_of_the_queue():
 
 
 def test_attributes_get_slots_and_stale_ones_give_them_up():
-    attributes, out = Attributes(), np.empty(SLOTS)
+    attributes, out = Attributes(), np.full(SLOTS, math.nan)
     attributes.admit({f"old{k:02}": 1 for k in range(SLOTS)}, 0.0)
     attributes.admit({"mesh": "fine"}, 10.0)
     assert "mesh" not in attributes.slots
@@ -174,9 +181,7 @@ def test_the_bounds_on_a_wait_never_fall_as_a_request_grows():
     bounds, rng = WaitBounds(), random.Random(0)
     sizes = [(cpus, limit) for cpus in (1, 2, 8, 64) for limit in (600, 3600, 86400)]
     for number, (cpus, limit) in enumerate(rng.sample(sizes, 7)):
-        bounds.learn(
-            str(number), job(number, cpus=cpus, time_limit_seconds=limit), rng.uniform(0, 9999), START - number
-        )
+        bounds.learn(number, job(number, cpus=cpus, time_limit_seconds=limit), rng.uniform(0, 9999), START - number)
     found = {size: np.empty(len(BOUND_NAMES)) for size in sizes}
     for (cpus, limit), out in found.items():
         bounds.describe(job("new", cpus=cpus, time_limit_seconds=limit), START, out)

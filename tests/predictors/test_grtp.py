@@ -14,6 +14,7 @@ from predictors.members.grtp import catalogues, tbqt
 from predictors.members.grtp.catalogues import Catalogues
 from predictors.members.grtp.member import catalogue_keys
 from predictors.members.grtp.metamodel import choose_fields, entropy, gain
+from predictors.state.table import key_of
 from predictors.targets import RESPONSE, RUNTIME
 from tests.predictors.support import BASE, job
 
@@ -77,8 +78,12 @@ def test_fields_are_chosen_best_first_and_useless_ones_dropped():
 def test_three_fields_make_eight_catalogues():
     keys = catalogue_keys("blast", {"a": "1", "b": "2", "c": "3", "other": "4"}, ["a", "b", "c"])
     assert len(set(keys)) == 8
-    assert keys[0] == "blast"
-    assert not any("other" in key for key in keys)
+    assert keys[0] == key_of("blast")
+    assert (keys == catalogue_keys("blast", {"a": "1", "b": "2", "c": "3"}, ["a", "b", "c"])).all()
+
+
+def named(*names):
+    return np.array([*map(key_of, names)])
 
 
 def batch_forecast(outcomes, threshold):
@@ -107,10 +112,10 @@ def batch_forecast(outcomes, threshold):
 def test_learning_one_by_one_equals_the_batch_rule_on_the_window(outcomes):
     online = Catalogues(RUNTIME, literal=False)
     for outcome in outcomes:
-        online.learn(["job"], float(outcome), None)
+        online.learn(named("job"), float(outcome), None)
     window, pairs = outcomes[-catalogues.WINDOW :], len(catalogues.THRESHOLDS) * len(catalogues.DISCOUNTS)
     expected = [batch_forecast(window, max(seconds, share * window[-1])) for seconds, share in catalogues.THRESHOLDS]
-    assert online.predict(["job"]).memo[pairs:-1] == pytest.approx(expected, rel=1e-5)
+    assert online.predict(named("job")).memo[pairs:-1] == pytest.approx(expected, rel=1e-5)
 
 
 def train(online, keys, outcomes):
@@ -121,35 +126,35 @@ def train(online, keys, outcomes):
 
 def test_a_score_is_the_discounted_sum_of_percentage_errors():
     online = Catalogues(RUNTIME, literal=True)
-    train(online, ["job"], [1000, 2000, 4000])  # each is forecast by the one before, or lies between them
+    train(online, named("job"), [1000, 2000, 4000])  # each is forecast by the one before, or lies between them
     second = abs(batch_forecast([1000, 2000], 180) - 4000) / 4000
-    [row] = online.table.find(["job"])
+    row = online.table.find(key_of("job"))
     assert online.table.cells[row, 2] == pytest.approx(second + 0.8 * 0.5)
 
 
 @pytest.mark.parametrize(("literal", "answer"), [(True, 5750), (False, 1050)])
 def test_only_the_literal_sum_favours_a_catalogue_with_few_errors(literal, answer):
     online = Catalogues(RUNTIME, literal)
-    train(online, ["steady"], [1000, 1100] * 10)  # many errors of 5%
-    train(online, ["new"], [5000, 6000])  # one error of 17%
-    assert online.predict(["steady", "new"]).value == pytest.approx(answer, rel=0.05)
+    train(online, named("steady"), [1000, 1100] * 10)  # many errors of 5%
+    train(online, named("new"), [5000, 6000])  # one error of 17%
+    assert online.predict(named("steady", "new")).value == pytest.approx(answer, rel=0.05)
 
 
 def test_the_stages_of_confidence():
     online = Catalogues(RUNTIME, literal=False)
-    assert online.predict(["job"]) is None
-    train(online, ["job"], [600, 610])
-    assert online.predict(["job"]).confidence == "uncertain"
-    train(online, ["job"], [605, 598, 603])
-    assert online.predict(["job"]).confidence == "established"
-    train(online, ["job"], [30, 9000, 50])
-    assert online.predict(["job"]).confidence == "uncertain"
+    assert online.predict(named("job")) is None
+    train(online, named("job"), [600, 610])
+    assert online.predict(named("job")).confidence == "uncertain"
+    train(online, named("job"), [605, 598, 603])
+    assert online.predict(named("job")).confidence == "established"
+    train(online, named("job"), [30, 9000, 50])
+    assert online.predict(named("job")).confidence == "uncertain"
 
 
 def test_the_threshold_is_chosen_online():
     online = Catalogues(RUNTIME, literal=False)
     assert online.choice == {"threshold_seconds": 180, "threshold_share": 0, "discount": 0.8}
-    train(online, ["job"], ([5] * 6 + [170] * 6) * 20)  # 180 s would lump the two kinds together
+    train(online, named("job"), ([5] * 6 + [170] * 6) * 20)  # 180 s would lump the two kinds together
     assert online.choice["threshold_seconds"] < 165
 
 

@@ -75,7 +75,7 @@ def feed(stacker, examples, count):
         row = np.array([examples.added % 2], np.int16)
         examples.settle(examples.add(row, 0.0), 5.0 + row[0], EXACT)
         stacker.advance(examples, 0.0)
-        answers.append(stacker.predict(row))
+        answers.append(trees.predict(*stacker.trees[:3], row) if len(stacker.trees.roots) else None)
     return answers
 
 
@@ -106,9 +106,7 @@ def components(outputs):
     width, reach, shift, log_weight = SHAPES[[0, 2]].T
     weights = np.exp(weights + log_weight)
     centres = ROW[[0, 2]] / STEPS + shift + reach * moves
-    return weights / weights.sum(), stats.logistic(
-        centres, mixture.min_scale.py_func(width) + width * np.exp(stretches)
-    )
+    return weights / weights.sum(), stats.logistic(centres, mixture.min_scale(width) + width * np.exp(stretches))
 
 
 def test_a_mixtures_quantiles_invert_its_distribution(rng):

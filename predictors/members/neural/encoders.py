@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from erelong_protocol.settings import Encoder
+from predictors.members.neural.gru import both_ways
 
 HEADS = 2
 
@@ -20,7 +21,10 @@ class Recurrent(nn.Module):
         self.cells = kind(hidden, hidden, layers, batch_first=True, bidirectional=True)
 
     def forward(self, rows: Tensor, present: Tensor) -> Tensor:
-        states: Tensor = self.cells(rows * present.unsqueeze(-1))[0]
+        rows, cells = rows * present.unsqueeze(-1), self.cells
+        if isinstance(cells, nn.GRU) and rows.is_cpu and cells.num_layers == 1 and cells.hidden_size % 4 == 0:
+            return both_ways(cells, rows.float())
+        states: Tensor = cells(rows)[0]
         return states
 
 
