@@ -37,7 +37,8 @@ class Clock(Struct):
     @property
     def for_models(self) -> float:
         """The time for statistics that fade. A wrong date must not wipe them, which a rewind could not undo."""
-        return float(min(self.now, self.confirmed + MAX_UNCONFIRMED_FADING) if self.latest_job else self.now)
+        latest = self.confirmed + MAX_UNCONFIRMED_FADING
+        return float(latest if self.now > latest and self.latest_job else self.now)
 
     def is_history(self, event: Event) -> bool:
         """Whether an event comes after others that are clearly newer.

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,7 @@ RUNS = 23
 _LEVELS = (np.arange(RUNS) + 0.5) / RUNS
 _RUNTIME_LEVELS = np.searchsorted(LEVELS, RUNTIME_LEVELS - 1e-9)
 _SIMULATED = [COLUMN[name] for name in SIMULATED[:4]]
+_TENTHS = (RUNS - 1) * np.array((0.1, 0.5, 0.9))
 _NEVER = TIMES[-1]
 _PRIOR_SIBLINGS = 3
 
@@ -89,21 +90,23 @@ def wait_of(distribution: Distribution, offset: float = 0, simulated: float | No
     return Wait(np.exp(distribution.logs) - distribution.target.floor + offset, simulated)
 
 
-def finish_of(parts: Sequence[Part], forecaster: Forecaster, now: float) -> Finish | None:
+def finish_of(parts: Sequence[Part], forecaster: Forecaster, now: float, *, by_part: bool = True) -> Finish | None:
     """`None` if the simulation reaches no end. It changes nothing."""
     spans, running_ends = _simulated(parts, forecaster, now)
-    if np.median(spans[END].max(axis=0)) >= _NEVER:
+    if _median(spans[END].max(axis=0)) >= _NEVER:
         return None
     for part in parts:
         part.earliest = max([part.earliest, *(parts[k].earliest for k in part.after)])
     moved = _moved(parts, spans)
     moved[END] = np.maximum(moved[END], running_ends)
-    medians = np.median(moved[END], axis=1)
+    medians = _median(moved[END])
     critical = [int(medians.argmax())]
     while earlier := parts[critical[0]].after:
         critical.insert(0, max(earlier, key=medians.__getitem__))
     predicted = _predicted(parts, critical, _Runs(spans, moved, running_ends), forecaster)
     offset = max(part.earliest for part in parts)
+    if not by_part:
+        return Finish(predicted, offset, [], [], critical)
     final = wait_of(predicted.distribution, offset).seconds[PUBLISHED]
     return Finish(predicted, offset, *_stretched(parts, critical[-1], moved, final), critical)
 
@@ -132,6 +135,10 @@ def _stretched(
 
 def runtimes_of(prediction: JobPrediction) -> Runtimes:
     return tuple(prediction.targets[RUNTIME].base.logs.take(_RUNTIME_LEVELS).tolist())
+
+
+def _median(runs: Floats) -> Any:
+    return np.sort(runs)[..., RUNS // 2]
 
 
 def _ranges(rows: Floats) -> list[Quantiles]:
@@ -192,7 +199,7 @@ def _moved(parts: Sequence[Part], spans: Floats) -> Floats:
             elif part.after:  # today's queue will have gone by then, but not what the simulation misses of it
                 moved[edge, k] = ready + gaps + np.maximum(learned - wait.simulated, 0)
             else:  # the models have not seen the plan's other steps
-                moved[edge, k] = learned + max(float(np.median(gaps)) - wait.simulated, 0)
+                moved[edge, k] = learned + max(float(_median(gaps)) - wait.simulated, 0)
         moved[LAST, k] = np.maximum(moved[LAST, k], moved[FIRST, k])
         moved[END, k] = moved[LAST, k] + spans[END, k] - spans[LAST, k]
         if not part.is_alike:  # so its last job need not be the last to start
@@ -206,16 +213,16 @@ def _predicted(parts: Sequence[Part], critical: list[int], runs: _Runs, forecast
     offset = max(one.earliest for one in parts)
     simulated, moved, running_ends = (np.maximum(times - offset, 0) for times in runs)
     early, expected, late = np.sort(moved[END].max(axis=0))[[RUNS // 4, RUNS // 2, RUNS - 1 - RUNS // 4]]
-    last_starts, siblings = np.quantile(moved[LAST, last], (0.1, 0.5, 0.9)), part.siblings
+    last_starts, siblings = np.interp(_TENTHS, np.arange(RUNS), np.sort(moved[LAST, last])), part.siblings
     runtimes = part.prediction.targets[RUNTIME].base.logs[[P10, MEDIAN, P90]]
     inputs = {
         "finish.expected": log(expected),
         "finish.early": log(early),
         "finish.late": log(late),
-        "finish.simulated": log(np.median(simulated[END].max(axis=0))),
-        "finish.running": log(np.median(running_ends[last])),
-        "finish.tail": log(np.median(simulated[END, last] - simulated[LAST, last])),
-        "finish.first": log(np.median(moved[FIRST, last])),
+        "finish.simulated": log(_median(simulated[END].max(axis=0))),
+        "finish.running": log(_median(running_ends[last])),
+        "finish.tail": log(_median(simulated[END, last] - simulated[LAST, last])),
+        "finish.first": log(_median(moved[FIRST, last])),
         **{f"finish.last_p{level}": log(start) for level, start in zip((10, 50, 90), last_starts, strict=True)},
         **{f"forecast.runtime_p{level}": runtime for level, runtime in zip((10, 50, 90), runtimes, strict=True)},
         "finish.jobs": math.log1p(len(part.keys) or part.count),

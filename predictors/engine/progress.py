@@ -126,7 +126,7 @@ class WorkProgress:
             if part and not step.blocked and len(after) == len(step.after):
                 places[number] = len(parts)
                 parts.append(part)
-        return finish_of(parts, self._forecaster, now) if parts else None, places
+        return finish_of(parts, self._forecaster, now, by_part=explained) if parts else None, places
 
     def _submitted(self, step: WorkStep, after: list[int], now: float, *, explained: bool) -> Part | None:
         questions: list[Question] = []

@@ -33,6 +33,8 @@ TASKS = np.dtype(
         ("ready", "f8"),
         ("ready_slot", "i8"),
         ("end", "f8"),  # of the latest to end so far
+        ("lacking", "i8"),  # a counter that it last found short, and how much of it one job needs, or 0
+        ("needs", "f8"),
     ]
 )
 RELEASE = np.dtype([("counter", "i8"), ("amount", "f8"), ("slot", "i8"), ("next", "i8"), ("next_by_limit", "i8")])
@@ -43,7 +45,7 @@ _END, _LIMIT, _WAKE = range(3)
 class Run(NamedTuple):
     """A run's state. In each slot, `calendar` heads the linked lists of `releases` by end and by limit.
 
-    `active` lists the items that have jobs yet to start, and `blocked` those that may get a reservation in this round.
+    `active` lists the items that have jobs yet to start.
     """
 
     waiting: Records
@@ -54,7 +56,6 @@ class Run(NamedTuple):
     tasks: Records
     calendar: Indices
     active: Indices
-    blocked: Indices
 
 
 @routine
@@ -73,7 +74,7 @@ def simulate(
     Returns whether there were enough `releases`.
     """
     items, tasks, calendar = state.items, state.tasks, state.calendar
-    active, blocked, remaining, count = state.active, state.blocked, len(items), len(problem.holdings)
+    active, counters, remaining, count = state.active, state.counters, len(items), len(problem.holdings)
     _begin(problem, state, releases, ends, starts)
     for slot in range(SLOTS):
         if slot and calendar[slot, _END] < 0 and calendar[slot, _WAKE] < 0:
@@ -82,39 +83,60 @@ def simulate(
         while at >= 0:
             state.counters[releases[at]["counter"]]["free"] += releases[at]["amount"]
             at = releases[at]["next"]
-        kept = listed = planned = 0
-        for index in active[:remaining]:
+        listed = planned = started = 0
+        for place in range(remaining):
+            index = active[place]
             item, own = items[index], tasks[index]
-            while own["ready_slot"] <= slot and not own["prerequisites"] and own["started"] < item["count"]:
-                room = _room(state, item, TIMES[slot], _FREE)
-                if room:
-                    # Starts are reserved only now that a job could delay them, which most rounds never come to.
-                    for other in blocked[planned:listed]:
-                        _reserve(state, releases, other, slot)
-                    planned = listed
-                    room = _room(state, item, TIMES[slot], _SPARE) if planned else room
+            if own["needs"] and counters[own["lacking"]]["free"] < own["needs"]:
+                continue
+            while _is_ready(own, slot) and own["started"] < item["count"] and _has_free(state, item, own, slot):
+                # Starts are reserved only now that a job could delay them, which most rounds never come to.
+                while listed < place and planned < MAX_RESERVATIONS:
+                    other, listed = active[listed], listed + 1
+                    if _is_ready(tasks[other], slot) and tasks[other]["started"] < items[other]["count"]:
+                        planned += _reserve(state, releases, other, slot)
+                room = _room(state, item, TIMES[slot], _SPARE)
                 if not room:
-                    if listed < MAX_RESERVATIONS and not _is_capped(state.counters, item):
-                        blocked[listed] = index
-                        listed += 1
                     break
                 if count + (TYPED_GPUS + 1) * len(state.bins) + item["needed"] > len(releases):
                     return False
                 count = _start(state, releases, count, index, room, slot, number, runs, starts[index])
                 if own["started"] == item["count"]:
+                    if index == target:
+                        return True
                     _release_dependents(problem.edges, state, index, slot)
-            if own["started"] < item["count"]:
-                active[kept] = index
-                kept += 1
-            elif index == target:
-                return True
-        if planned:
-            for counter in state.counters:
-                counter["reserved_at"] = math.inf
-        remaining = kept
+                    started += 1
+        for k in range(len(counters) if planned else 0):
+            counters[k]["reserved_at"] = math.inf
+        if started:
+            remaining = _drop_started(state, remaining)
         if not remaining:
             break
     return True
+
+
+@routine
+def _is_ready(own: Any, slot: int) -> bool:
+    return bool(own["ready_slot"] <= slot and not own["prerequisites"])
+
+
+@routine
+def _has_free(state: Run, item: Any, own: Any, slot: int) -> bool:
+    """Whether one of an item's jobs has room. If a pool is short, the item is passed over until that has changed."""
+    for k in range(item["needed"]):
+        if state.counters[item["counters"][k]]["free"] + SLACK < item["amounts"][k]:
+            own["lacking"], own["needs"] = item["counters"][k], item["amounts"][k] - SLACK
+            return False
+    return not item["pieces"] or _room(state, item, TIMES[slot], _FREE) > 0
+
+
+@routine
+def _drop_started(state: Run, remaining: int) -> int:
+    kept = 0
+    for index in state.active[:remaining]:
+        state.active[kept] = index
+        kept += state.tasks[index]["started"] < state.items[index]["count"]
+    return kept
 
 
 @routine
@@ -131,7 +153,7 @@ def _begin(problem: Problem, state: Run, releases: Records, ends: Floats, starts
     for index in range(len(state.items)):
         own, state.active[index] = state.tasks[index], index
         own["started"] = own["knot"] = own["prerequisites"] = 0
-        own["end"] = own["ready"] = 0.0
+        own["end"] = own["ready"] = own["needs"] = 0.0
         _delay(state, index, state.items[index]["ready"], slot_after(state.items[index]["ready"]))
     for edge in range(len(problem.edges)):
         index, other = problem.edges[edge, 0], problem.edges[edge, 1]
@@ -222,13 +244,18 @@ def _is_capped(counters: Records, item: Any) -> bool:
 
 
 @routine
-def _reserve(state: Run, releases: Records, index: int, now: int) -> None:
-    """Reserve the earliest start for an item, unless it is behind another's reservation for the same pool."""
+def _reserve(state: Run, releases: Records, index: int, now: int) -> bool:
+    """Reserve the earliest start for an item, unless it is behind another's reservation for the same pool.
+
+    Returns whether it had its turn, which one that waits for a cap does not.
+    """
     item, counters = state.items[index], state.counters
+    if _is_capped(counters, item):
+        return False
     for k in range(item["needed"]):
         counter = counters[item["counters"][k]]
         if counter["reserved_at"] < math.inf and min(counter["free"], counter["spare"]) < item["amounts"][k]:
-            return
+            return True
     for counter in counters:
         counter["future"] = counter["free"]
     wanted = min(item["count"] - state.tasks[index]["started"], MAX_RESERVATIONS) if item["pieces"] else 1
@@ -245,7 +272,8 @@ def _reserve(state: Run, releases: Records, index: int, now: int) -> None:
             _mark_reserved(state, item, jobs, TIMES[slot])
             wanted -= jobs
             if not wanted:
-                return
+                break
+    return True
 
 
 @routine

@@ -13,7 +13,6 @@ from predictors.scheduler.backfill import (
     END_SLOT,
     KNOTS,
     LIMIT_SLOT,
-    MAX_RESERVATIONS,
     RELEASE,
     SECONDS,
     TASKS,
@@ -123,8 +122,7 @@ def _new_run(problem: Problem, waiting: Records, bins: Records, reservations: Re
         windows[k] = reservations[k]
         windows[k]["start"], windows[k]["end"] = windows[k]["start"] - now, windows[k]["end"] - now
     tasks, calendar = np.empty(len(problem.items), TASKS), np.empty((SLOTS + 1, 3), np.int64)
-    active, blocked = np.empty(len(problem.items), np.int64), np.empty(MAX_RESERVATIONS, np.int64)
-    return Run(waiting, problem.items, bins, windows, counters, tasks, calendar, active, blocked)
+    return Run(waiting, problem.items, bins, windows, counters, tasks, calendar, np.empty(len(problem.items), np.int64))
 
 
 @routine

@@ -86,13 +86,15 @@ def pooled(first: Floats, second: Floats, share: float) -> Floats:
 
 @kernel
 def quantiles(mixture: Floats, levels: Floats, lowest: float, highest: float) -> Floats:
-    return quantiles_of(mixture, levels, lowest, highest)
+    found = np.empty(len(levels))
+    write_quantiles(mixture, levels, lowest, highest, found)
+    return found
 
 
 @allocating_routine
-def quantiles_of(mixture: Floats, levels: Floats, lowest: float, highest: float) -> Floats:
+def write_quantiles(mixture: Floats, levels: Floats, lowest: float, highest: float, found: Floats) -> None:
     """The quantiles at `levels`, by bisection between `lowest` and `highest`."""
-    found, count = np.empty(len(levels)), len(levels)
+    count = len(levels)
     guesses, below = np.empty(count, _f), np.empty(count, _f)
     guesses.fill((lowest + highest) / 2)
     step = (highest - lowest) / 4
@@ -110,7 +112,6 @@ def quantiles_of(mixture: Floats, levels: Floats, lowest: float, highest: float)
         # Bisection never quite reaches an end, and "no wait at all" must come out as exactly that.
         found[j] = lowest if guesses[j] < lowest + 3 * step else guesses[j]
         found[j] = highest if guesses[j] > highest - 3 * step else found[j]
-    return found
 
 
 @kernel

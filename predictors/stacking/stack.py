@@ -30,7 +30,7 @@ from predictors.stacking.calibration import Calibration
 from predictors.stacking.gbdt import GbdtStacker
 from predictors.stacking.groups import groups_of
 from predictors.stacking.mdn import Mdn, MdnState, Network, mixture_of
-from predictors.stacking.mixture import quantiles_of
+from predictors.stacking.mixture import write_quantiles
 from predictors.stacking.neural_mdn import NeuralMdn, NeuralMdnState, member_inputs
 from predictors.stacking.reliance import Reliance, Simulated
 from predictors.stacking.replay_buffer import AT_LEAST, EXACT, MISSING, STEPS, ReplayBuffer, Row, to_steps
@@ -166,8 +166,8 @@ class Stack:
             spec.derive(derived, features, *earlier[: spec.earlier])
         inputs, bounds = (features, self._features, derived, predictions), (self._lowest, min(ceiling, self._highest))
         models, levels = (self.gbdt.trees[:3], self._network.arrays), self._calibration.levels(burst_size)
-        row = np.empty(self._width, np.int16)
-        components, logs = _predict(inputs, self._floor, spec.trees, models, levels, bounds, row)
+        row, logs = np.empty(self._width, np.int16), np.empty(len(LEVELS))
+        _predict(inputs, self._floor, spec.trees, models, levels, bounds, row, logs)
         if not (self.is_trained or members.keys().isdisjoint(BASE_MEMBERS)):
             pull = (1 - self._network.steps / TRUSTED_AFTER) * (target.log(best) - logs[MEDIAN])
             logs = np.clip(logs + pull * _PULLED, *bounds)
@@ -177,7 +177,7 @@ class Stack:
             example.row = neural.extend(row, members)
             if self.is_trained and neural.has_predictions(example.row):
                 example.base_logs, levels = logs, neural.calibration.levels(burst_size)
-                logs = mixture.quantiles(neural.pooled(example.row, components), levels, *bounds)
+                logs = mixture.quantiles(neural.pooled(example.row, self._network.components(row)), levels, *bounds)
         if simulated := self._simulated_in(row):
             base_logs, regime = example.base_logs, self._reliance.regime(simulated)
             example.network_log = (logs if base_logs is None else base_logs).item(MEDIAN)
@@ -312,14 +312,14 @@ def _predict(
     levels: Floats,
     bounds: tuple[float, float],
     row: Row,
-) -> tuple[Floats, Floats]:
-    """Fill in a job's `row`, and return its mixture and that one's log quantiles at `levels`."""
+    logs: Floats,
+) -> None:
+    """Fill in a job's `row`, and its log quantiles at `levels`."""
     (roots, splits, leaves), network = models
     _encode(inputs, floor, has_trees, row)
     if len(roots):
         _centre_on(row, sum_of(roots, splits, leaves, row))
-    components = mixture_of(network, row)
-    return components, quantiles_of(components, levels, bounds[0], bounds[1])
+    write_quantiles(mixture_of(network, row), levels, bounds[0], bounds[1], logs)
 
 
 @routine
