@@ -14,12 +14,12 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.array_log import HEADER
 from benchmarks.pipeline import Process
 from erelong import Client, Job
 from erelong_protocol.settings import BASE_MEMBERS
 
 CPUS, HISTORY = 200, 1500
-_HEADER = "JobID|User|Partition|State|Submit|Start|End|TimelimitRaw|ReqCPUS|JobName\n"
 
 
 def _history(until: int) -> str:
@@ -29,7 +29,7 @@ def _history(until: int) -> str:
         submit = until - (HISTORY // 50 - number // 50) * 14_400
         end = submit + 540 + number * 37 % 120
         rows.append(f"{1 + number // 50}_{number % 50}|ada|main|COMPLETED|{submit}|{submit + 1}|{end}|60|1|sweep\n")
-    return _HEADER + "".join(rows)
+    return HEADER + "".join(rows)
 
 
 def _total_mib(service: Process) -> float:

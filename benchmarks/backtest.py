@@ -12,29 +12,37 @@ import time
 from pathlib import Path
 
 import erelong
+from benchmarks.array_log import write_array_log
 from erelong.simulation import sacct
 from erelong.simulation.workload import simulate
 from erelong_protocol.settings import BASE_MEMBERS
 
 SIMULATED_JOBS = 50_000
-SAMPLE_EVERY = 20
+SAMPLE_EVERY = 45
 
 
 def report(trace: Path | None, yardstick: Path | None) -> None:
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        # The first run after an install compiles the kernels, which is no part of a backtest's speed.
-        _run(_simulated(folder / "warm-up.psv", 1000), folder, None)
-        trace = trace or _simulated(folder / "simulated.psv", SIMULATED_JOBS)
-        seconds, peak_kib, samples = _run(trace, folder, yardstick)
-        jobs = len(erelong.read_jobs([trace], erelong.ReadOptions(), lambda _: None))
+        _report(trace or _simulated(Path(name, "simulated.psv"), SIMULATED_JOBS), Path(name), yardstick)
+
+
+def report_arrays(rows: int, yardstick: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        _report(write_array_log(Path(name, "arrays.psv"), rows), Path(name), yardstick, rows)
+
+
+def _report(trace: Path, folder: Path, yardstick: Path | None, jobs: int | None = None) -> None:
+    # The first run after an install compiles the kernels, which is no part of a backtest's speed.
+    _run(write_array_log(folder / "warm-up.psv", 1000), None)
+    seconds, peak_kib, samples = _run(trace, yardstick)
+    jobs = jobs or len(erelong.read_jobs([trace], erelong.ReadOptions(), lambda _: None))
     print(f"Backtest of {trace.name}, {jobs:,} jobs")
     print(f"  {seconds:.0f} s: {jobs / seconds:,.0f} jobs a second, {seconds / jobs * 1e6:.0f} µs a job")
     print(f"  peak memory {peak_kib / 1024:,.0f} MiB")
     if samples:
-        mean = statistics.mean(samples)
-        print(f"  yardstick {mean * 1e6:.0f} µs a job ({min(samples) * 1e6:.0f} to {max(samples) * 1e6:.0f})")
-        print(f"  {seconds / jobs / mean:.2f} times the yardstick")
+        median = statistics.median(samples)
+        print(f"  yardstick {median * 1e6:.0f} µs a job ({min(samples) * 1e6:.0f} to {max(samples) * 1e6:.0f})")
+        print(f"  {seconds / jobs / median:.2f} times the yardstick")
 
 
 def _simulated(path: Path, jobs: int) -> Path:
@@ -42,12 +50,12 @@ def _simulated(path: Path, jobs: int) -> Path:
     return path
 
 
-def _run(trace: Path, folder: Path, yardstick: Path | None) -> tuple[float, int, list[float]]:
+def _run(trace: Path, yardstick: Path | None) -> tuple[float, int, list[float]]:
     """The backtest's seconds and peak memory, and the yardstick's readings.
 
     A shared machine's speed wanders, so the backtest is paused now and then while the yardstick runs.
     """
-    command = [sys.executable, "-m", "erelong", "backtest", str(trace), "--forecasts", str(folder / "out.jsonl")]
+    command = [sys.executable, "-m", "erelong", "backtest", str(trace), "--forecasts", os.devnull]
     command += ["--members", ",".join(BASE_MEMBERS)]
     samples: list[float] = []
     began, paused = time.perf_counter(), 0.0

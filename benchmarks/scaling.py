@@ -12,13 +12,16 @@ from collections.abc import Iterator
 from itertools import count, islice
 
 import orjson
+import psutil
 from msgspec.structs import replace
 
 from erelong import Engine, Event, Job, Settings
 from erelong_protocol.settings import BASE_MEMBERS
+from streams.checkpoints.format import Checkpoint, encode
+from streams.host.shard import Shard
 
 JOBS = 30_000
-WAITING = 100_000
+WARM_JOBS, WAITING = 10_000, 100_000
 _START, _GAP = 1_700_000_000, 30
 
 
@@ -76,24 +79,33 @@ def growth() -> None:
         print(f"  {step * JOBS:>7,} jobs: {cost:4.0f} µs an event, saved state {state:4.0f} MiB", flush=True)
 
 
-def queue() -> None:
-    print(f"With {WAITING:,} jobs waiting")
+def queue(waiting: int) -> None:
+    print(f"With {waiting:,} unlike jobs waiting")
     engine, rng = Engine("bench", Settings(members=BASE_MEMBERS)), random.Random(0)
-    _cost(engine, list(islice(endless_events(0, _START), 3 * JOBS)))
-    usual = _cost(engine, list(islice(endless_events(JOBS + 100, int(engine.status().now)), JOBS)))
-    now = int(engine.status().now)
-    burst = [_request(rng, 10**6 + k, now + k // 100) for k in range(WAITING)]
-    filling = _cost(engine, [Event(cluster="bench", time=j.submit_time or 0, kind="submitted", job=j) for j in burst])
-    before = engine.status()
-    with_queue = _cost(engine, list(islice(endless_events(2 * JOBS, int(before.now)), 3 * JOBS)))
-    forecasts = engine.status().forecasts - before.forecasts
-    print(f"  {usual:4.0f} µs an event before")
-    print(f"  {filling:4.0f} µs a submit while the queue fills")
-    updates = forecasts - JOBS
-    print(f"  {with_queue:4.0f} µs an event behind it, {updates:,} updates included: {with_queue / usual:.2f} times")
-    print(f"  peak memory {_peak_mib():,.0f} MiB")
+    _cost(engine, list(islice(endless_events(0, _START), 3 * WARM_JOBS)))
+    usual = _cost(engine, list(islice(endless_events(WARM_JOBS + 100, int(engine.now)), WARM_JOBS)))
+    now, before, began = int(engine.now), psutil.Process().memory_info().rss, time.perf_counter()
+    for k in range(waiting):
+        engine.apply(
+            Event(cluster="bench", time=now + k // 100, kind="submitted", job=_request(rng, 10**6 + k, now + k // 100))
+        )
+    filling = (time.perf_counter() - began) / waiting * 1e6
+    each = (psutil.Process().memory_info().rss - before) / waiting / 1000
+    behind = _cost(engine, list(islice(endless_events(2 * WARM_JOBS, int(engine.now)), WARM_JOBS)))
+    print(
+        f"  {usual:4.0f} µs an event before, {filling:.0f} µs a submit while the queue fills, and {behind:.0f} behind it"
+    )
+    print(f"  {each:.1f} kB for each waiting job")
+    began = time.perf_counter()
+    size = len(encode(Checkpoint(0, Shard({"bench": engine})))) / 2**20
+    print(
+        f"  a checkpoint takes {time.perf_counter() - began:.1f} s, and {size:.0f} MiB; peak memory {_peak_mib():,.0f} MiB"
+    )
 
 
 if __name__ == "__main__":
     gc.set_threshold(100_000)  # as the command line does
-    {"growth": growth, "queue": queue}[sys.argv[1]]()
+    if sys.argv[1] == "growth":
+        growth()
+    else:
+        queue(int(sys.argv[2]) if sys.argv[2:] else WAITING)

@@ -23,3 +23,14 @@ class Rejected:
 
 class SeveralRunsError(InputError):
     """A simulator's outputs that can't be one history, since each has a clock of its own."""
+
+
+class SeveralClustersError(InputError):
+    """Logs that name these `clusters`, where one is wanted."""
+
+    def __init__(self, clusters: list[str]) -> None:
+        super().__init__(
+            f"the input holds jobs of several clusters ({', '.join(clusters[:10])}), whose ids could collide. "
+            "Give --cluster the one to read."
+        )
+        self.clusters = clusters

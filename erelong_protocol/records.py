@@ -30,6 +30,12 @@ OPEN_STATES = frozenset({"pending", "held", "running"})
 FAILED_STATES = frozenset({"failed", "cancelled", "out_of_memory"})
 JOB_KINDS = ("submitted", "held", "eligible", "started", "changed", "ended", "withdrawn")
 """The kinds of event that carry a job, in the order that they take within one second of history."""
+_NEEDED = dict.fromkeys(JOB_KINDS, "job") | {
+    "release": "release",
+    "site": "site",
+    "resources": "resources",
+    "copied": "run",
+}
 
 
 class RecordError(ValueError):
@@ -226,18 +232,9 @@ class Event(Struct, frozen=True, kw_only=True):
     deck: str | None = None
 
     def __post_init__(self) -> None:
-        if self.kind == "release" and self.release is None:
-            raise RecordError("an event of kind `release` needs a `release`")
-        if self.kind == "site" and self.site is None:
-            raise RecordError("an event of kind `site` needs a `site`")
-        if self.kind == "resources" and self.resources is None:
-            raise RecordError("an event of kind `resources` needs `resources`")
-        if self.kind == "copied" and self.run is None:
-            raise RecordError("an event of kind `copied` needs a `run`")
-        if self.job is None:
-            if self.kind in JOB_KINDS:
-                raise RecordError(f"an event of kind `{self.kind}` needs a `job`")
-        elif self.job.cluster != self.cluster:
+        if (field := _NEEDED.get(self.kind)) and getattr(self, field) is None:
+            raise RecordError(f"an event of kind `{self.kind}` needs {'a ' * (field != 'resources')}`{field}`")
+        if self.job and self.job.cluster != self.cluster:
             raise RecordError(f"the event is for cluster {self.cluster!r}, but its job for {self.job.cluster!r}")
 
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Mapping
 
 from connectors.errors import InputError
-from connectors.jobs.attempt import JobAttempt
 from erelong_protocol.records import Event
 
 log = logging.getLogger(__name__)
@@ -46,8 +45,8 @@ def capacity_events(before: Capacities, stated: Capacities, cluster: str, time: 
     ]
 
 
-def warn_of_unused(stated: Capacities, attempts: Iterable[JobAttempt]) -> None:
+def warn_of_unused(stated: Capacities, used: Iterable[str | None]) -> None:
     """Warn of a partition that no job asks for. It is more often misspelt than new, but may be either."""
     if named := stated.keys() - {WHOLE_CLUSTER}:
-        for partition in sorted(named - {attempt.job.partition for attempt in attempts}):
+        for partition in sorted(named.difference(used)):
             log.warning("--capacity names the partition %r, but no job in the logs is in it.", partition)

@@ -12,14 +12,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import cast
 
 from msgspec.structs import replace
 
-from connectors.errors import InputError, Rejected, SeveralRunsError
+from connectors.errors import InputError, Rejected, SeveralClustersError, SeveralRunsError
 from connectors.feed.capacity import Capacities, capacity_events, warn_of_unused
 from connectors.formats import FORMATS
 from connectors.io.lines import input_errors, read_lines
@@ -58,9 +57,13 @@ def read_runs(paths: Sequence[Path], options: ReadOptions, on_reject: Callable[[
     try:
         return [read_events(paths, options, on_reject)]
     except SeveralRunsError:
-        workloads = [path for path in paths if ".json" in path.suffixes]
-        runs = [path for path in dict.fromkeys(paths) if path not in workloads]
-        return [read_events([run, *workloads], options, lambda _: None) for run in runs]  # those were reported above
+        return [read_events(run, options, lambda _: None) for run in runs_among(paths)]  # those were reported above
+
+
+def runs_among(paths: Sequence[Path]) -> list[list[Path]]:
+    """Each of a simulator's outputs, with all the workload files."""
+    workloads = [path for path in paths if ".json" in path.suffixes]
+    return [[path, *workloads] for path in dict.fromkeys(paths) if path not in workloads]
 
 
 def read_clusters(
@@ -119,7 +122,7 @@ class History:
         """The events that state these capacities, to go before the first."""
         if not self._order:
             return []
-        warn_of_unused(capacities, self.attempts)
+        warn_of_unused(capacities, (attempt.job.partition for attempt in self.attempts))
         first = self.event(0)
         events = capacity_events({}, capacities, first.cluster, first.time, past=True)
         return [replace(event, timeline=first.timeline) for event in events]
@@ -176,7 +179,7 @@ def _is_after_stage(kind: int, stage: int | None) -> bool:
 
 
 @contextmanager
-def _gc_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Pause the garbage collector. Records have no cycles, and scanning them takes a quarter of the time."""
     enabled = gc.isenabled()
     gc.disable()
@@ -190,40 +193,36 @@ def _gc_paused() -> Iterator[None]:
 class Collector:
     """Gathers the records of several files into one `JobAttempt` for each attempt."""
 
-    def __init__(self, options: ReadOptions, trackers: dict[str, Tracker]) -> None:
-        self._options, self._trackers = options, trackers
+    def __init__(self, options: ReadOptions, trackers: dict[str, Tracker], *, own_clock: bool | None = None) -> None:
+        """`own_clock` says whether most of the logs' records are dated after now, for one that gets only a part."""
+        self._options, self._trackers, self._own_clock = options, trackers, own_clock
         self._files: dict[str, list[list[Record]]] = defaultdict(list)
         self._paths: dict[str, list[Path]] = defaultdict(list)
         self._samples: list[Sample] = []
 
-    @_gc_paused()
+    @gc_paused()
     def read(self, reader: Reader, lines: Iterable[bytes], *, final: bool) -> int:
         """Read one file. Returns its number of lines."""
-        snapshots, ranges = Snapshots(), Ranges()
-
-        def take(records: Sequence[Record]) -> None:
-            snapshots.add(records)
-            for record in filter(is_range, records):
-                if not ranges.admits(record):
-                    raise InputError(f"{reader.path}:{record.line}: {TOO_MANY}")
-                ranges.update(record)
-
-        for found in reader.read(lines):
-            take(found)
-        take(reader.flush(final=final))
-        records = snapshots.records()
+        records = _folded(reader.path, reader.records(lines, final=final))
         if reader.format:
-            self._samples += (record for record in records if type(record) is Sample)
-            self._files[reader.format].append([record for record in records if type(record) is not Sample])
-            self._paths[reader.format].append(reader.path)
+            self._keep(reader.path, reader.format, records)
         return reader.lines
 
-    @_gc_paused()
+    def add(self, path: Path, format: str, records: Iterable[Record]) -> None:
+        """Take one file's records."""
+        self._keep(path, format, _folded(path, records))
+
+    def _keep(self, path: Path, format: str, records: list[Record]) -> None:
+        self._samples += (record for record in records if type(record) is Sample)
+        self._files[format].append([record for record in records if type(record) is not Sample])
+        self._paths[format].append(path)
+
+    @gc_paused()
     def attempts(self, now: float) -> list[JobAttempt]:
         """The attempts in order of submission, which leaks nothing of the future."""
         return merged(_of_one_cluster(self._sources(now), self._options.cluster))
 
-    @_gc_paused()
+    @gc_paused()
     def history(self, now: float, on_reject: Callable[[Rejected], None]) -> History:
         """One cluster's history. Where most records are dated after `now`, the logs have a clock of their own."""
         formats = frozenset(self._files)
@@ -232,7 +231,7 @@ class Collector:
         history.formats, history.families = formats, FamilyPatterns(self._options.family_patterns)
         return history
 
-    @_gc_paused()
+    @gc_paused()
     def past(
         self, now: float, on_reject: Callable[[Rejected], None], *, backtest: bool = False
     ) -> tuple[list[JobAttempt], list[Sample]]:
@@ -241,7 +240,8 @@ class Collector:
         for name in filter(self._files.__contains__, FORMATS):
             files, source = self._files[name], self._attempts_in(name, now)
             ahead = [attempt for attempt in source if is_ahead(attempt.job, now)]
-            if ahead and not (backtest and 2 * len(ahead) > len(source)):
+            own_clock = 2 * len(ahead) > len(source) if self._own_clock is None else self._own_clock
+            if ahead and not (backtest and own_clock):
                 source = [attempt for attempt in source if not is_ahead(attempt.job, now)]
                 for rejected in _rejections(ahead, files, self._paths[name], now):
                     on_reject(rejected)
@@ -251,7 +251,7 @@ class Collector:
         named = {attempt.origin for attempt in attempts if attempt.origin} or samples.keys() - {None}
         return attempts, samples[next(iter(named)) if len(named) == 1 else cluster] + samples[None]
 
-    @_gc_paused()
+    @gc_paused()
     def histories(self, now: float) -> dict[str, History]:
         sources = self._sources(now)
         samples, found = self._samples_by_origin(sources), {}
@@ -295,6 +295,17 @@ class Collector:
         return expanded(list(self._trackers[name].replay(self._files.pop(name), now)))
 
 
+def _folded(path: Path, records: Iterable[Record]) -> list[Record]:
+    snapshots, ranges = Snapshots(), Ranges()
+    for record in records:
+        snapshots.add((record,))
+        if is_range(record):
+            if not ranges.admits(record):
+                raise InputError(f"{path}:{record.line}: {TOO_MANY}")
+            ranges.update(record)
+    return snapshots.records()
+
+
 def future_dated_reason(job: Job, now: float) -> str:
     return f"job {excerpt(job.job_id)} is dated {(job.latest_time - now) / 3600:,.1f} hours from now. Check --timezone."
 
@@ -315,15 +326,20 @@ def _rejections(
 
 
 def _read(paths: Sequence[Path], options: ReadOptions, on_reject: Callable[[Rejected], None]) -> Collector:
-    def reject(path: Path, line: int, reason: str) -> None:
-        on_reject(Rejected(str(path), line, reason))
-
     check_options(options)
     collector = Collector(options, {})
     for path in in_reading_order(paths):
-        with input_errors(path), path.open("rb") as file:
-            collector.read(Reader(path, options, partial(reject, path)), read_lines(file), final=True)
+        with opened(path, options, on_reject) as (reader, lines):
+            collector.read(reader, lines, final=True)
     return collector
+
+
+@contextmanager
+def opened(
+    path: Path, options: ReadOptions, on_reject: Callable[[Rejected], None]
+) -> Iterator[tuple[Reader, Iterable[bytes]]]:
+    with input_errors(path), path.open("rb") as file:
+        yield Reader(path, options, lambda line, reason: on_reject(Rejected(str(path), line, reason))), read_lines(file)
 
 
 def in_reading_order(paths: Iterable[Path]) -> list[Path]:
@@ -335,13 +351,14 @@ def _origins(sources: list[list[JobAttempt]]) -> set[str]:
     return {attempt.origin for attempts in sources for attempt in attempts if attempt.origin}
 
 
+def check_cluster(origins: set[str], cluster: str) -> None:
+    if len(origins) > 1 and cluster not in origins:
+        raise SeveralClustersError(sorted(origins))
+
+
 def _of_one_cluster(sources: list[list[JobAttempt]], cluster: str) -> Iterable[Iterable[JobAttempt]]:
     origins = _origins(sources)
+    check_cluster(origins, cluster)
     if len(origins) <= 1:
         return sources
-    if cluster not in origins:
-        raise InputError(
-            f"the input holds jobs of several clusters ({', '.join(sorted(origins)[:10])}), whose ids could collide. "
-            "Give --cluster the one to read."
-        )
     return ((attempt for attempt in attempts if attempt.origin in (None, cluster)) for attempts in sources)

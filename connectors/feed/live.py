@@ -185,7 +185,7 @@ class Feed:
         )
         state.backfill = backfill.state
         if backfill.history.jobs and not (is_correction or backfill.is_old):
-            warn_of_unused(self._capacities, backfill.history.attempts)
+            warn_of_unused(self._capacities, (attempt.job.partition for attempt in backfill.history.attempts))
 
     def _send_history(self, backfill: Backfill, now: float) -> list[Event]:
         events, state, latest = backfill.next_batch(BATCH), self._state, self._emitted.latest

@@ -25,7 +25,6 @@ from erelong_protocol.records import Event, RecordError, Site
 from erelong_protocol.scheduler_id import SchedulerId, check_scheduler
 
 if TYPE_CHECKING:
-    from connectors.feed.history import History
     from connectors.feed.live import Feed
 
 log = logging.getLogger(__name__)
@@ -97,11 +96,13 @@ def default_cluster_name(scheduler: SchedulerId) -> str:
     return scheduler.name if scheduler.name and scheduler.name.isprintable() else ReadOptions.cluster
 
 
-def site_of_history(history: History, options: SiteOptions) -> tuple[SchedulerId, Site | None]:
+def site_of_history(
+    formats: Collection[str], origin: str | None, options: SiteOptions
+) -> tuple[SchedulerId, Site | None]:
     """The scheduler of these logs and its privacy rules, as a service that followed them here would find them."""
-    kind = _scheduler_kind(history.formats)
+    kind = _scheduler_kind(formats)
     watcher = _read_config_once(kind)
-    return _scheduler(kind, history.origin, watcher), _privacy_rules(options, watcher)
+    return _scheduler(kind, origin, watcher), _privacy_rules(options, watcher)
 
 
 def local_rules(options: SiteOptions, *, expected: bool) -> Site | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,11 @@ class Reader:
             if records := self._feed(raw, text, self.lines + 1):
                 yield records
             self.lines += type(raw) is not JsonFragment
+
+    def records(self, lines: Iterable[bytes], *, final: bool) -> Iterator[Record]:
+        """All of a file's records, those that `flush` gives included."""
+        yield from chain.from_iterable(self.read(lines))
+        yield from self.flush(final=final)
 
     def feed(self, raw: bytes, line: int) -> Sequence[Record]:
         """Take one line of a followed file."""

@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 from array import array
-from collections import defaultdict, deque
+from collections import defaultdict
 
 import numpy as np
 from msgspec.structs import astuple
 from rich.console import RenderableType
 
-from erelong.backtest.metrics import CLASSES, LEVELS, PINBALL_LEVELS, Column, Indices, Sheet, WaitClasses
+from erelong.backtest.metrics import CLASSES, LEVELS, Column, Indices, Sheet, WaitClasses
+from erelong.backtest.recent import RecentOutcomes
 from erelong.backtest.summary import Summary, display_order, summarise, tables
 from erelong_protocol.records import Job, Outcome, Score
 from predictors.targets import RUNTIME, TARGETS, WAIT, WAIT_CLASS_EDGES, Target
 
-RECENT_OUTCOMES, MIN_OWN_OUTCOMES = 50, 5
-"""The baseline for ranges takes a user's last 50 outcomes, or the cluster's for a user with under 5."""
+MAX_JOBS = 350_000
+"""Beyond this many, only every second job is kept, then every fourth, and so on."""
 
 
 class Scorecard:
     """Collects outcomes, and scores erelong beside its members and the baselines.
 
     `partitions` gives the number that stands for each partition in a sheet, and `drifts` the times at which each
-    target's errors were found to have changed. Values are kept in flat arrays, since a trace has many jobs.
+    target's errors were found to have changed. Values are kept in flat arrays, since a trace has many jobs. The
+    figures are from one scored job in every `step`.
     """
 
     def __init__(self) -> None:
-        self.outcomes = 0
+        self.outcomes = self._scored = 0
+        self.step = 1
+        self._recent = RecentOutcomes()
         self._offset = self._latest = 0.0
         self.partitions: dict[str, int] = {}
         self.drifts: dict[str, list[float]] = {name: [] for name in TARGETS}
@@ -43,17 +47,24 @@ class Scorecard:
         self.outcomes += 1
         if not outcome.errors:
             return
-        job, row = outcome.job, len(self._jobs) // 4
+        if len(self._jobs) == 4 * MAX_JOBS:
+            self._halve()
+        job, row, is_kept = outcome.job, len(self._jobs) // 4, self._scored % self.step == 0
         partition = self.partitions.setdefault(job.partition or job.qos or "", len(self.partitions))
         user = self._users.setdefault(job.user, len(self._users))
-        number = float(job.job_id) if job.job_id.isdecimal() else 0
-        self._jobs.extend((self._offset + _submitted(job), number, partition, user))
+        self._scored += 1
+        if is_kept:
+            number = float(job.job_id) if job.job_id.isdecimal() else 0
+            self._jobs.extend((self._offset + _submitted(job), number, partition, user))
         for name, score in outcome.errors.items():
             known_at = self._offset + ((job.start_time if name == WAIT.name else job.end_time) or 0)
             self._latest = max(self._latest, known_at + 1)
-            self._scores[name].add(row, known_at, _cap(name, job), score)
+            self._recent.add(name, known_at, self._offset + _submitted(job), user, score.actual)
             if score.drift:
                 self.drifts[name].append(known_at)
+            if not is_kept:
+                continue
+            self._scores[name].add(row, _cap(name, job), score)
             if name == WAIT.name and outcome.wait_class_probabilities:
                 last2 = score.baselines.get("last2", score.forecast.p50)
                 self._classes.extend((row, score.actual, last2, *outcome.wait_class_probabilities))
@@ -61,7 +72,7 @@ class Scorecard:
     def sheets(self) -> dict[str, Sheet]:
         """A sheet for each target that has scored jobs."""
         jobs, ranks = np.array(self._jobs).reshape(-1, 4), self._submission_ranks()
-        sheets = {name: scores.sheet(TARGETS[name], jobs, ranks) for name, scores in self._scores.items()}
+        sheets = {name: scores.sheet(TARGETS[name], jobs, ranks, self._recent) for name, scores in self._scores.items()}
         return {name: sheet for name, sheet in sheets.items() if sheet}
 
     def wait_classes(self) -> WaitClasses | None:
@@ -75,11 +86,18 @@ class Scorecard:
 
     def summary(self) -> Summary:
         """The figures that `erelong backtest --json` prints."""
-        return summarise(self.sheets(), self.wait_classes())
+        return summarise(self.sheets(), self.wait_classes(), self.step)
 
     def table(self) -> RenderableType:
         """The same figures, for a Rich console."""
         return tables(self.summary())
+
+    def _halve(self) -> None:
+        self.step *= 2
+        self._jobs = array("d", np.array(self._jobs).reshape(-1, 4)[::2].tobytes())
+        self._classes = _of_even_jobs(self._classes, 3 + CLASSES)
+        for scores in self._scores.values():
+            scores.halve()
 
     def _submission_ranks(self) -> Indices:
         """Each job's place in order of submission. Outcomes come in order of ending, so job numbers break ties."""
@@ -90,33 +108,36 @@ class Scorecard:
 class _Scores:
     """One target's scores, in the order in which they were added."""
 
-    _WIDTH = 4 + len(LEVELS)
+    _WIDTH = 3 + len(LEVELS)
 
     def __init__(self) -> None:
         self._rows = array("d")
-        self._predictions: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))  # pairs of row and value
+        self._predictions: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))  # pairs of job and value
 
-    def add(self, job_row: int, known_at: float, cap: float, score: Score) -> None:
-        row = len(self._rows) // self._WIDTH
-        self._rows.extend((job_row, known_at, cap, score.actual, *astuple(score.forecast)))
+    def add(self, job_row: int, cap: float, score: Score) -> None:
+        self._rows.extend((job_row, cap, score.actual, *astuple(score.forecast)))
         for name, value in (score.members | score.baselines).items():
-            self._predictions[name].extend((row, value))
+            self._predictions[name].extend((job_row, value))
 
-    def sheet(self, target: Target, jobs: Column, ranks: Indices) -> Sheet | None:
+    def halve(self) -> None:
+        self._rows = _of_even_jobs(self._rows, self._WIDTH)
+        for name, pairs in self._predictions.items():
+            self._predictions[name] = _of_even_jobs(pairs, 2)
+
+    def sheet(self, target: Target, jobs: Column, ranks: Indices, outcomes: RecentOutcomes) -> Sheet | None:
         if "last2" not in self._predictions:
             return None
         rows = np.array(self._rows).reshape(-1, self._WIDTH)
-        order = np.argsort(ranks[rows[:, 0].astype(int)])
-        rows = rows[order]
-        job_rows, (known_at, cap, actual), quantiles = rows[:, 0].astype(int), rows[:, 1:4].T, rows[:, 4:]
+        rows = rows[np.argsort(ranks[rows[:, 0].astype(int)])]
+        job_rows, (cap, actual), quantiles = rows[:, 0].astype(int), rows[:, 1:3].T, rows[:, 3:]
         submitted, _, partition, user = jobs[job_rows].T
         predictions = {"erelong": quantiles[:, 1]}
         for name in sorted(self._predictions, key=display_order):
             places, values = np.array(self._predictions[name]).reshape(-1, 2).T
-            column = np.full(len(rows), np.nan)
+            column = np.full(len(jobs), np.nan)
             column[places.astype(int)] = values
-            predictions[name] = column[order]
-        recent = np.minimum(_recent_quantiles(user, submitted, known_at, actual), cap[:, None])
+            predictions[name] = column[job_rows]
+        recent = np.minimum(outcomes.quantiles(target.name, user, submitted), cap[:, None])
         later = ranks[job_rows] >= len(ranks) // 2
         sheet = Sheet(target, submitted, later, partition, actual, quantiles, recent, predictions)
         # Before anything has finished there is no baseline to compare with.
@@ -132,19 +153,9 @@ def _cap(target: str, job: Job) -> float:
     return (target == RUNTIME.name and job.time_limit_seconds) or np.inf
 
 
-def _recent_quantiles(users: Column, submitted: Column, known_at: Column, actual: Column) -> Column:
-    """For each job, quantiles of the outcomes that were known before its submit. Jobs are in order of submission."""
-    by_time = np.argsort(known_at, kind="stable")
-    known = list(zip(users[by_time].tolist(), actual[by_time].tolist(), strict=True))
-    known_counts = np.searchsorted(known_at[by_time], submitted).tolist()
-    cluster: deque[float] = deque(maxlen=RECENT_OUTCOMES)
-    own: defaultdict[float, deque[float]] = defaultdict(lambda: deque(maxlen=RECENT_OUTCOMES))
-    quantiles, seen = array("d"), 0
-    for user, count in zip(users.tolist(), known_counts, strict=True):
-        for owner, value in known[seen:count]:
-            own[owner].append(value)
-            cluster.append(value)
-        seen = count
-        values = sorted(own[user] if len(own[user]) >= MIN_OWN_OUTCOMES else cluster) or [0]
-        quantiles.extend([values[int(level * len(values))] for level in PINBALL_LEVELS])
-    return np.array(quantiles).reshape(-1, len(PINBALL_LEVELS))
+def _of_even_jobs(values: array[float], width: int) -> array[float]:
+    """Of rows that begin with a job's number, those of every second job, numbered anew."""
+    rows = np.array(values).reshape(-1, width)
+    rows = rows[rows[:, 0] % 2 == 0]
+    rows[:, 0] /= 2
+    return array("d", rows.tobytes())

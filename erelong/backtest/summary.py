@@ -28,11 +28,12 @@ class TargetSummary(Struct, frozen=True, kw_only=True):
 
 
 class Summary(Struct, frozen=True, kw_only=True):
-    """The figures by target, with the cold start and without it."""
+    """The figures by target, with the cold start and without it. They are from one scored job in every `step`."""
 
     all_jobs: dict[str, TargetSummary]
     later_half: dict[str, TargetSummary]
     wait_balanced_accuracy: float | None
+    step: int
 
 
 def title(predictor: str) -> str:
@@ -44,11 +45,12 @@ def display_order(predictor: str) -> int:
     return [*_TITLES, predictor].index(predictor)
 
 
-def summarise(sheets: Mapping[str, Sheet], classes: WaitClasses | None) -> Summary:
+def summarise(sheets: Mapping[str, Sheet], classes: WaitClasses | None, step: int) -> Summary:
     return Summary(
         all_jobs={name: _summarise(sheet) for name, sheet in sheets.items()},
         later_half={name: _summarise(later) for name, sheet in sheets.items() if (later := sheet.later_half())},
         wait_balanced_accuracy=classes.balanced_accuracy() if classes else None,
+        step=step,
     )
 
 
@@ -68,6 +70,8 @@ def tables(summary: Summary) -> RenderableType:
     note = "Log error is the mean of |ln(forecast / actual)| with a small floor under both: lower is better."
     if (fewest := min(one.jobs for one in summary.all_jobs.values())) < MIN_JOBS:
         note += f" With as few as {fewest} jobs, the models have hardly begun to learn."
+    if summary.step > 1:
+        note += f" The history is long, so the figures are from one job in every {summary.step}."
     parts: list[RenderableType] = ["All jobs, the cold start included:", _predictor_table(summary), note]
     if any(one.jobs >= MIN_JOBS for one in summary.later_half.values()):
         parts += ["\nerelong on the later half of the jobs, after warm-up:", _later_half_table(summary)]

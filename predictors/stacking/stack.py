@@ -166,7 +166,8 @@ class Stack:
             spec.derive(derived, features, *earlier[: spec.earlier])
         inputs, bounds = (features, self._features, derived, predictions), (self._lowest, min(ceiling, self._highest))
         models, levels = (self.gbdt.trees[:3], self._network.arrays), self._calibration.levels(burst_size)
-        row, logs = np.empty(self._width, np.int16), np.empty(len(LEVELS))
+        row = np.empty(self._width, np.int16)
+        logs: Floats = np.empty(len(LEVELS))
         _predict(inputs, self._floor, spec.trees, models, levels, bounds, row, logs)
         if not (self.is_trained or members.keys().isdisjoint(BASE_MEMBERS)):
             pull = (1 - self._network.steps / TRUSTED_AFTER) * (target.log(best) - logs[MEDIAN])

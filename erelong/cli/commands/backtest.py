@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
-from itertools import chain
+import math
+from datetime import datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
-from rich.progress import track
 
 from connectors.errors import InputError
-from connectors.feed.site import SiteOptions, default_cluster_name, site_of_history
+from connectors.feed.capacity import warn_of_unused
+from connectors.feed.site import SiteOptions
 from connectors.feed.text_folder import TextFolder
 from connectors.parsing.options import ReadOptions
+from connectors.parsing.times import find_zone
 from erelong.cli.options import common
 from erelong.cli.options.groups import with_groups
 from erelong.cli.options.models import model_options
 from erelong.cli.options.outputs import check_distinct, check_replaceable
 from erelong.cli.options.reading import read_options
 from erelong.cli.options.site import Operators, PrivateData
-from erelong_protocol.codec import encode
+from erelong.cli.progress import Progress
 from erelong_protocol.settings import Settings
 
 ForecastsOut = Annotated[
@@ -41,6 +44,14 @@ TextsIn = Annotated[
 ]
 
 
+Since = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Leave out what happened before this, as in 2024-03-01.")
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Leave out what happened from this time on.")]
+
+MAX_CLUSTERS = 100
+
+
 @with_groups(settings=model_options, options=read_options)
 def backtest(
     files: common.Files,
@@ -49,6 +60,8 @@ def backtest(
     forecasts: ForecastsOut = None,
     report: ReportOut = None,
     save: SaveOut = None,
+    since: Since = None,
+    until: Until = None,
     capacity: common.Capacity = None,
     texts: TextsIn = None,
     private_data: PrivateData = "auto",
@@ -56,60 +69,97 @@ def backtest(
     json: common.Json = False,
 ) -> None:
     """Replay scheduler logs in time order, and score the forecasts beside the baselines."""
-    from connectors.feed.history import read_runs
+    from connectors.feed.sorted_history import Window, read_sorted
 
     capacities = common.capacities(capacity)
-    check_distinct(files, {"--forecasts": forecasts, "--report": report, "--save": save})
+    window = Window(_time(since, "--since", options, -math.inf), _time(until, "--until", options, math.inf))
+    if window.since >= window.until:
+        raise typer.BadParameter(f"{until} is not after {since}", param_hint="--until")
+    outputs = {"--forecasts": forecasts, "--report": report, "--save": save}
+    check_distinct(files, outputs)
     folder = TextFolder(texts) if texts else None
-    with common.RejectReporter() as on_reject:
-        runs = read_runs(files, options, on_reject)
-    if not (jobs := sum(history.jobs for history in runs)):
-        raise InputError(f"there are no jobs in {', '.join(map(str, files))}")
+    with TemporaryDirectory(prefix="erelong-") as scratch, Progress() as progress:
+        reading = progress.begin("Reading", None)
+        with common.RejectReporter() as on_reject:
+            found = read_sorted(
+                files, options, on_reject, Path(scratch), window,
+                lambda records: progress.update(reading, records, f"Read {records:,} records"),
+            )  # fmt: skip
+        progress.remove(reading)
+        if not (histories := [history for history in found if history.jobs]):
+            between = " between --since and --until" if since or until else ""
+            raise InputError(f"there are no jobs in {', '.join(map(str, files))}{between}")
+        is_several = len(found) > 1
+        if is_several and (capacities or folder or len(found) > MAX_CLUSTERS):
+            cause = "--capacity and --texts are for one" if capacities or folder else f"the limit is {MAX_CLUSTERS}"
+            raise InputError(f"the input holds jobs of {len(found):,} clusters, and {cause}. Give --cluster.")
+        paths = [_outputs(outputs, history.cluster if is_several else None, files) for history in histories]
+        warn_of_unused(capacities, histories[0].partitions)
+        from erelong.backtest.clusters import Backtest, run_all
+        from erelong.backtest.summary import tables
 
-    with ExitStack() as stack:
-        # A path that can't be written must not cost a whole replay, nor a bad log an earlier run's output.
-        for path in filter(None, (forecasts, report)):
-            path.touch()
-        if save:
-            check_replaceable(save, "--save")
-        out = stack.enter_context(forecasts.open("wb", buffering=2**20)) if forecasts else None
-        page = stack.enter_context(report.open("w", encoding="utf-8", errors="replace")) if report else None
-
-        from erelong.backtest.replay import replay
-        from erelong.backtest.report.page import Run, render
-        from predictors.engine.engine import Engine
-
-        engine, opening = Engine(options.cluster, settings), runs[0].initial_capacity_events(capacities)
-        events = track(
-            chain(*runs), f"Replaying {jobs:,} jobs", sum(map(len, runs)), console=common.stderr, update_period=0.5
-        )
-        write = (lambda forecast: out.write(encode(forecast) + b"\n")) if out else None
-        scorecard = replay(engine, chain(opening, folder.attach(events) if folder else events), write)
-        if save:
-            from streams.checkpoints.warm_start import save_warm_start
-
-            scheduler, rules = site_of_history(runs[0], SiteOptions(private_data, tuple(operator or ())))
-            engine.scheduler, engine.site = str(scheduler), rules or engine.site
-            name = options.cluster if options.cluster_given else default_cluster_name(scheduler)
-            save_warm_start(save, engine if name == engine.cluster else engine.renamed(name))
-        if page:
-            run = Run(
-                cluster=options.cluster,
-                files=[file.name for file in files],
-                jobs=jobs,
-                scorecard=scorecard,
-                insights=engine.insights(),
-                unreadable=on_reject.count,
+        backtests = [
+            Backtest(
+                history=history,
+                settings=settings,
                 capacities=capacities,
+                texts=folder,
+                files=[file.name for file in files],
+                unreadable=on_reject.count,
+                site=SiteOptions(private_data, tuple(operator or ())),
+                is_named=options.cluster_given or is_several,
+                forecasts=own["--forecasts"],
+                report=own["--report"],
+                save=own["--save"],
             )
-            page.write(render(run))
+            for history, own in zip(histories, paths, strict=True)
+        ]
+        titles = [f"Replaying {one.jobs:,} jobs{f' of {one.cluster}' * is_several}" for one in histories]
+        tasks = [progress.begin(title, one.events) for title, one in zip(titles, histories, strict=True)]
+        results = run_all(backtests, lambda index, events: progress.update(tasks[index], events))
+    summaries = {history.cluster: result.summary for history, result in zip(histories, results, strict=True)}
     if json:
-        common.print_json(scorecard.summary())
-    else:
-        common.stdout.print(scorecard.table())
+        common.print_json({"clusters": summaries} if is_several else results[0].summary)
+    for cluster, summary in () if json else summaries.items():
+        if is_several:
+            common.stdout.print(f"\n{cluster}", style="bold")
+        common.stdout.print(tables(summary))
     if folder:
-        common.say(f"{folder.matched:,} of {jobs:,} jobs had a script or a deck named by their id in {texts}.")
-    if report:
-        common.say(f"Wrote the report to {report}.")
-    if save:
-        common.say(f"Saved the models to {save}. Give that to `serve` or `worker` as --start-from.")
+        matched, jobs = results[0].jobs_with_texts, histories[0].jobs
+        common.say(f"{matched:,} of {jobs:,} jobs had a script or a deck named by their id in {texts}.")
+    for one in backtests:
+        if one.forecasts and is_several:
+            common.say(f"Wrote the forecasts to {one.forecasts}.")
+        if one.report:
+            common.say(f"Wrote the report to {one.report}.")
+        if one.save:
+            common.say(f"Saved the models to {one.save}. Give that to `serve` or `worker` as --start-from.")
+
+
+def _time(text: str | None, option: str, options: ReadOptions, default: float) -> float:
+    """A date or a time with no zone is in that of --timezone."""
+    if text is None:
+        return default
+    try:
+        moment = datetime.fromisoformat(text.strip())
+        return (moment if moment.tzinfo else moment.replace(tzinfo=find_zone(options.timezone))).timestamp()
+    except (OverflowError, ValueError):
+        raise typer.BadParameter(
+            f"{text!r} is not a date or a time, such as 2024-03-01 or 2024-03-01T08:00", param_hint=option
+        ) from None
+
+
+def _outputs(given: dict[str, Path | None], cluster: str | None, files: list[Path]) -> dict[str, Path | None]:
+    """The files to write. Of several clusters, each has its own, as `report.east.html`.
+
+    A path that can't be written must not cost a whole replay, nor a bad log an earlier run's output.
+    """
+    mark = "" if cluster is None else f".{quote(cluster, safe='')}"
+    paths = {option: path and path.parent / f"{path.stem}{mark}{path.suffix}" for option, path in given.items()}
+    check_distinct(files, paths)
+    for option, path in paths.items():
+        if path and option == "--save":
+            check_replaceable(path, option)
+        elif path:
+            path.touch()
+    return paths

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Annotated, Self
 
 import typer
-from msgspec import Struct
 
 from connectors.errors import InputError, Rejected
 from connectors.feed.capacity import parse_capacities
@@ -51,7 +50,7 @@ def say(text: str, style: str | None = None) -> None:
     getattr(log, level)("%s", text.removeprefix(f"{level}: "))
 
 
-def print_json(record: Struct) -> None:
+def print_json(record: object) -> None:
     sys.stdout.buffer.write(encode(record) + b"\n")
 
 

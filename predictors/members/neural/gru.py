@@ -25,7 +25,7 @@ def both_ways(cells: nn.GRU, rows: Tensor) -> Tensor:
         torch.stack([getattr(cells, f"{name}_l0{way}") for way in ("", "_reverse")])
         for name in ("weight_ih", "bias_ih", "weight_hh", "bias_hh")
     ]
-    states: Tensor = _Gru.apply(rows, *weights)  # type: ignore[no-untyped-call]
+    states: Tensor = _Gru.apply(rows, *weights)
     return states
 
 
@@ -40,9 +40,9 @@ class _Gru(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *by_states: Tensor) -> tuple[Tensor, ...]:
-        rows, _, _, weights = context.arrays
+        rows, states, gates, weights = context.arrays
         by_rows, by_weights = np.zeros_like(rows), tuple(map(np.zeros_like, weights))
-        _backward(*context.arrays, _windows_last(by_states[0]), by_rows, by_weights)
+        _backward(rows, states, gates, weights, _windows_last(by_states[0]), by_rows, by_weights)
         return tuple(map(torch.from_numpy, (by_rows.transpose(2, 0, 1).copy(), *by_weights)))
 
 

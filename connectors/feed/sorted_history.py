@@ -1,0 +1,188 @@
+"""Logs of any length as events in the order of `history`, sorted on disk a slice at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+import heapq
+import math
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import zstandard
+from msgspec.structs import replace
+
+from connectors.errors import Rejected, SeveralClustersError, SeveralRunsError
+from connectors.feed.history import Collector, History, check_cluster, gc_paused, in_reading_order, opened, runs_among
+from connectors.feed.spool import Spool
+from connectors.formats import FORMATS
+from connectors.jobs.attempt import JobAttempt, is_ahead
+from connectors.parsing.format import Record, RowTracker
+from connectors.parsing.options import ReadOptions
+from connectors.parsing.reader import check_options
+from connectors.slurm.formats.listing import ListingTracker
+from erelong_protocol.records import JOB_KINDS, Event, RecordError
+
+_BLOCK_EVENTS = 200
+_OF_ROWS = RowTracker, ListingTracker
+_RANKS = {kind: rank for rank, kind in enumerate((*JOB_KINDS, "load"))}
+_decoder = msgspec.msgpack.Decoder(list[Event])
+
+
+class Window(NamedTuple):
+    """What happened from `since`, and before `until`."""
+
+    since: float = -math.inf
+    until: float = math.inf
+
+
+@dataclass
+class SortedHistory:
+    """One cluster's events, as `decode` would give them. Each of the `runs` of a simulator, or the only one, has a file
+    for each slice.
+    """
+
+    cluster: str
+    runs: list[list[Path]] = field(default_factory=list)
+    events: int = 0
+    jobs: int = 0
+    origin: str | None = None
+    formats: frozenset[str] = frozenset()
+    partitions: set[str | None] = field(default_factory=set)
+
+    def __iter__(self) -> Iterator[Event]:
+        for paths in self.runs:
+            # Of events that tie, those of the earlier slice come first, as their jobs were submitted first.
+            yield from heapq.merge(*map(_events_in, paths), key=lambda event: (int(event.time), _RANKS[event.kind]))
+
+    def add(self, history: History, window: Window, folder: Path) -> None:
+        """Add a slice to the last run."""
+        events = (self._own(event) for event in history if window.since <= event.time < window.until)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            while block := list(islice(events, _BLOCK_EVENTS)):
+                data = zstandard.compress(msgspec.msgpack.encode(block), 1)
+                file.write(len(data).to_bytes(4) + data)
+                self.events += len(block)
+        self.runs[-1].append(Path(file.name))
+        jobs = [attempt.job for attempt in history.attempts]
+        self.jobs += sum(window.since <= (job.submit_time or job.latest_time) < window.until for job in jobs)
+        self.partitions.update(job.partition for job in jobs)
+        self.origin, self.formats = self.origin or history.origin, self.formats | history.formats
+
+    def _own(self, event: Event) -> Event:
+        if event.cluster == self.cluster:
+            return event
+        return replace(event, cluster=self.cluster, job=event.job and replace(event.job, cluster=self.cluster))
+
+
+def read_sorted(
+    paths: Sequence[Path],
+    options: ReadOptions,
+    on_reject: Callable[[Rejected], None],
+    folder: Path,
+    window: Window,
+    on_read: Callable[[int], None] = lambda _: None,
+) -> list[SortedHistory]:
+    """The history of the cluster that `options` pick, or else of each that the logs name. Its files go in `folder`.
+
+    `on_read` gets the number of records so far, now and then.
+    """
+    check_options(options)
+    with tempfile.TemporaryFile(dir=folder) as file, gc_paused():
+        logs = _Logs(options, Spool(file), window)
+        logs.read(paths, on_reject, on_read)
+        try:
+            return [logs.sorted(options.cluster, on_reject, folder)]
+        except SeveralClustersError as error:
+            if options.cluster_given:
+                raise
+            return [logs.sorted(cluster, on_reject, folder) for cluster in error.clusters]
+
+
+class _Logs:
+    """Logs with a row for each job are sliced. Those with a record for each step, or of several formats, are not."""
+
+    def __init__(self, options: ReadOptions, spool: Spool, window: Window) -> None:
+        self._options, self._spool, self._window, self._now = options, spool, window, time.time()
+        self._files: list[tuple[Path, str]] = []
+        self._paths: Sequence[Path] = ()
+        self._origins: set[str] = set()
+        self._records = self._rows = self._ahead = 0
+
+    def read(
+        self, paths: Sequence[Path], on_reject: Callable[[Rejected], None], on_read: Callable[[int], None]
+    ) -> None:
+        self._paths = paths
+        for path in in_reading_order(paths):
+            with opened(path, self._options, on_reject) as (reader, lines):
+                for record in reader.records(lines, final=True):
+                    self._add(record)
+                    if self._records % 10_000 == 0:
+                        on_read(self._records)
+            if reader.format:
+                self._files.append((path, reader.format))
+
+    def sorted(self, cluster: str, on_reject: Callable[[Rejected], None], folder: Path) -> SortedHistory:
+        check_cluster(self._origins, cluster)
+        paths = [path for path, _ in self._files]
+        try:
+            return self._sorted(cluster, [paths], on_reject, folder)
+        except SeveralRunsError:
+            return self._sorted(cluster, runs_among(self._paths), on_reject, folder)
+
+    def _add(self, record: Record) -> None:
+        self._records += 1
+        if isinstance(record, JobAttempt):
+            self._rows += 1
+            self._ahead += is_ahead(record.job, self._now)
+            if record.origin:
+                self._origins.add(record.origin)
+        self._spool.add(len(self._files), record)
+
+    def _sorted(
+        self, cluster: str, runs: list[list[Path]], on_reject: Callable[[Rejected], None], folder: Path
+    ) -> SortedHistory:
+        formats, found = {name for _, name in self._files}, SortedHistory(cluster)
+        is_sliced = self._rows == self._records and len(formats) == 1 and FORMATS[min(formats)].tracker in _OF_ROWS
+        own_clock = 2 * self._ahead > self._rows if is_sliced else None
+        for paths in runs:
+            found.runs.append([])
+            for files in self._spool.slices(whole=not is_sliced):
+                collector = Collector(dataclasses.replace(self._options, cluster=cluster), {}, own_clock=own_clock)
+                for number, records in files:
+                    if (file := self._files[number])[0].absolute() in map(Path.absolute, paths):
+                        collector.add(
+                            *file, filter(partial(self._is_wanted, cluster), records) if is_sliced else records
+                        )
+                found.add(collector.history(self._now, on_reject), self._window, folder)
+        return found
+
+    def _is_wanted(self, cluster: str, row: Record) -> bool:
+        """Rows well outside the window are left out early. A time in the repeated hour may yet move."""
+        if not isinstance(row, JobAttempt):
+            return True
+        if len(self._origins) > 1 and row.origin not in (None, cluster):
+            return False
+        (since, until), job = self._window, row.job
+        return (job.end_time or math.inf) >= since - 86400 and (job.submit_time or 0) <= until + 86400
+
+
+def _events_in(path: Path) -> Iterator[Event]:
+    offset = 0
+    while True:
+        with path.open("rb") as file:  # anew for each block, since there may be more slices than descriptors
+            file.seek(offset)
+            data = file.read(int.from_bytes(file.read(4)))
+        if not data:
+            return
+        offset += 4 + len(data)
+        try:
+            yield from _decoder.decode(zstandard.decompress(data))
+        except msgspec.ValidationError as error:
+            raise RecordError(str(error)) from None
