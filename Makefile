@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo quick test test-htcondor test-snakemake chaos check bench broker neural
+.PHONY: demo quick test test-htcondor test-snakemake test-gpu chaos check bench broker neural
 
 # It ends by itself. STAY=1 keeps its web page up.
 demo: $(VENV)/.has-erelong
@@ -29,6 +29,12 @@ test-htcondor: $(VENV)/.has-test
 
 test-snakemake: $(VENV)/.has-test $(VENV)/.has-snakemake
 	$(BIN)/pytest -m snakemake
+
+# It prints both rates of training, and checks CUDA's results against the CPU's. Without a GPU it fails.
+test-gpu: $(VENV)/.has-test $(VENV)/.has-neural
+	$(BIN)/python -m benchmarks.bigru --only speed --device cuda
+	$(BIN)/python -m benchmarks.bigru --only speed --device cpu
+	$(BIN)/pytest -m gpu
 
 chaos: $(VENV)/.has-test
 	$(BIN)/python -u -m tests.chaos

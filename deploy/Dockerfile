@@ -18,12 +18,12 @@ RUN --mount=source=constraints.txt,target=/constraints.txt pip install --constra
 
 FROM $VARIANT
 RUN --mount=target=/source pip install --constraint /source/constraints.txt /source
-# Numba's kernels suit one kind of processor, and it uses no cache that it can't write. So they are compiled at the
-# first start, and kept on the volume.
+COPY deploy/entrypoint.sh /opt/erelong/bin/
+RUN entrypoint.sh --compile && chmod -R a+rX /opt/erelong/kernels
 ENV NUMBA_CACHE_DIR=/var/lib/erelong/numba
 VOLUME /var/lib/erelong
 WORKDIR /var/lib/erelong
 USER 10001:10001
 EXPOSE 8642
-ENTRYPOINT ["erelong"]
+ENTRYPOINT ["entrypoint.sh"]
 CMD ["--help"]

@@ -302,17 +302,20 @@ class Engine:
 
     def snapshot(self) -> Plain:
         """The whole state, as plain JSON data that later events leave alone."""
+        plain: Plain = dump(self.state())
+        return plain
+
+    def state(self) -> EngineState:
+        """What `snapshot` copies. It is good only until the next event."""
         forecaster = self._forecaster
         stacks = {target.name: stack.state for target, stack in forecaster.stacks.items()}
-        state = EngineState(
+        return EngineState(
             cluster=self.cluster,
             settings=dump(self.settings),
             facts=self._facts,
             examples=Examples(self._buffers, feature_columns(), SavedJobs.of(self._store)),
             models=Models(stacks, forecaster.ensemble.dump(), self._transfer.state),
         )
-        plain: Plain = dump(state)
-        return plain
 
     @classmethod
     def restore(cls, data: Plain, settings: Settings | None = None) -> Engine:

@@ -7,7 +7,9 @@ NaN or infinity.
 
 from __future__ import annotations
 
+import threading
 from collections import Counter, deque
+from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any, Protocol, Self, TypeVar, cast, get_args, get_origin, runtime_checkable
 
@@ -20,6 +22,7 @@ from predictors.state.arrays import pack, unpack
 from predictors.targets import LATER_TARGETS, TARGETS, Target
 
 T = TypeVar("T")
+_PART_ITEMS = 100
 
 Number = int | float
 """For a number that reaches a published record. A `float` field would load 60 as 60.0, which prints differently."""
@@ -46,15 +49,33 @@ def load(data: object, kind: type[T]) -> T:
         raise ValueError(str(error)) from error
 
 
+def json_parts(state: object) -> Iterator[bytes]:
+    """`dump(state)` as JSON, in parts so small that a large state takes little more memory to save."""
+    if isinstance(state, msgspec.Struct) and not state.__struct_config__.array_like:
+        state = msgspec.structs.asdict(state)
+    if isinstance(state, dict) and len(state) <= _PART_ITEMS and all(isinstance(key, str) for key in state):
+        yield b"{"
+        for number, (key, value) in enumerate(state.items()):
+            yield b"%s%s:" % (b"," * (number > 0), _json.encode(key))
+            yield from json_parts(value)
+        yield b"}"
+    elif isinstance(state, list) and len(state) > _PART_ITEMS:
+        for start in range(0, len(state), _PART_ITEMS):
+            yield (b"," if start else b"[") + _json.encode(state[start : start + _PART_ITEMS])[1:-1]
+        yield b"]"
+    else:
+        yield _json.encode(state)
+
+
 def to_bytes(state: object) -> bytes:
     """For a struct whose arrays have one dimension: compressed MessagePack."""
-    return zstandard.compress(_packer.encode(state), 1)
+    return _zstd.compressor.compress(_packer.encode(state))
 
 
 def from_bytes(data: bytes, kind: type[T]) -> T:
     """The inverse of `to_bytes`. Data that does not fit `kind` is a `ValueError`."""
     try:
-        return cast(T, _unpacker(kind).decode(zstandard.decompress(data)))  # type: ignore[arg-type]
+        return cast(T, _unpacker(kind).decode(_zstd.decompressor.decompress(data)))  # type: ignore[arg-type]
     except (msgspec.DecodeError, zstandard.ZstdError) as error:
         raise ValueError(str(error)) from error
 
@@ -62,7 +83,7 @@ def from_bytes(data: bytes, kind: type[T]) -> T:
 def _pack(value: object) -> object:
     """An array's bytes are grouped by their significance, which compresses far better."""
     if isinstance(value, np.ndarray):
-        return value.dtype.str, np.ascontiguousarray(value).view(np.uint8).reshape(-1, value.itemsize).T.tobytes()
+        return value.dtype.str, np.frombuffer(value.tobytes(), np.uint8).reshape(-1, value.itemsize).tobytes("F")
     return _encode(value)
 
 
@@ -70,11 +91,7 @@ def _unpack(kind: Any, data: Any) -> object:
     if kind is Target:
         return _decode(kind, data)
     dtype = np.dtype(data[0])
-    return np.frombuffer(data[1], np.uint8).reshape(dtype.itemsize, -1).T.copy().view(dtype).reshape(-1)
-
-
-_packer = msgspec.msgpack.Encoder(enc_hook=_pack)
-_unpacker = cache(partial(msgspec.msgpack.Decoder, dec_hook=_unpack))
+    return np.frombuffer(np.frombuffer(data[1], np.uint8).reshape(dtype.itemsize, -1).tobytes("F"), dtype).copy()
 
 
 def _encode(value: object) -> object:
@@ -84,10 +101,10 @@ def _encode(value: object) -> object:
         return value.item()
     if isinstance(value, deque):
         return list(value)
-    if isinstance(value, SavesItself):
-        return value.to_plain()
     if isinstance(value, Target):
         return value.name
+    if isinstance(value, SavesItself):
+        return value.to_plain()
     raise TypeError(f"a {type(value).__name__} can't be saved")
 
 
@@ -106,3 +123,14 @@ def _decode(kind: Any, data: Any) -> object:
     if origin is Target:
         return LATER_TARGETS.get(data) or TARGETS[data]
     raise TypeError(f"a {kind} can't be loaded")
+
+
+class _Zstd(threading.local):
+    def __init__(self) -> None:
+        self.compressor, self.decompressor = zstandard.ZstdCompressor(1), zstandard.ZstdDecompressor()
+
+
+_zstd = _Zstd()
+_packer = msgspec.msgpack.Encoder(enc_hook=_pack)
+_unpacker = cache(partial(msgspec.msgpack.Decoder, dec_hook=_unpack))
+_json = msgspec.json.Encoder(enc_hook=_encode)

@@ -20,6 +20,7 @@ from msgspec import Struct
 
 from erelong_protocol.settings import Settings
 from predictors.engine.engine import Engine
+from predictors.state.codec import json_parts
 from streams.errors import ServiceError
 from streams.host.clusters import CONNECTOR_SOURCES
 from streams.host.shard import Shard
@@ -77,7 +78,7 @@ def encode(checkpoint: Checkpoint) -> bytes:
         settings=msgspec.to_builtins(shard.settings),
         rules_unknown=sorted(shard.rules_unknown),
         schedulers={name: engine.scheduler for name, engine in engines},
-        engines={name: engine.snapshot() for name, engine in engines},
+        engines={name: engine.state() for name, engine in engines},
     )
     return pack(document)
 
@@ -131,8 +132,14 @@ def _loading(name: str) -> Iterator[None]:
 
 def pack(document: object) -> bytes:
     """Encode as JSON, compress, and prepend the checksum."""
-    body = zstandard.ZstdCompressor(level=1).compress(msgspec.json.encode(document))
-    return b"".join((_SKIPPED_FRAME, hashlib.sha256(body).digest(), body))
+    compressor = zstandard.ZstdCompressor(level=1).compressobj()
+    body, checksum = (
+        [*filter(None, map(compressor.compress, json_parts(document))), compressor.flush()],
+        hashlib.sha256(),
+    )
+    for part in body:
+        checksum.update(part)
+    return b"".join((_SKIPPED_FRAME, checksum.digest(), *body))
 
 
 def unpack(data: bytes) -> Any:
@@ -142,6 +149,6 @@ def unpack(data: bytes) -> Any:
         raise DamagedError("it is incomplete, or does not match its checksum")
     try:
         # A faster decoder would hold the GIL throughout. Each call of the hook lets the health routes answer.
-        return json.loads(zstandard.ZstdDecompressor().decompress(body), object_hook=lambda one: one)
+        return json.loads(zstandard.ZstdDecompressor().decompressobj().decompress(body), object_hook=lambda one: one)
     except (zstandard.ZstdError, ValueError):
         raise DamagedError("it is not compressed JSON") from None

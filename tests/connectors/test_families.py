@@ -10,6 +10,7 @@ from erelong_protocol.families import family_of
 from erelong_protocol.records import Job
 from predictors.state.arrays import pack, unpack
 from predictors.state.format1 import from_format_1
+from predictors.state.format1_models import table as table_of
 from tests.connectors.support import unexpected
 from tests.predictors.support import format_1_state
 
@@ -74,4 +75,4 @@ def test_the_histories_of_tagged_nextflow_tasks_carry_over_to_their_process():
     }
     migrated = from_format_1(state)["facts"]["features"]["histories"]["runtime_seconds"]
     today = family_of(Job(job_id="1", cluster="c", user="ada", name="nf-QC_TRIM_(lung)"))
-    assert migrated == {"keys": ["fada\x1frelax_#", f"f{today}"], "cells": pack(rows[1:])}
+    assert migrated == table_of({"keys": ["fada\x1frelax_#", f"f{today}"], "cells": pack(rows[1:])})

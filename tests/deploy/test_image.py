@@ -1,8 +1,10 @@
 """deploy/Dockerfile. No image is built here."""
 
 import re
+import subprocess
 import sys
 import tomllib
+from functools import partial
 from importlib.metadata import packages_distributions
 from pathlib import PurePath
 
@@ -18,7 +20,7 @@ def test_a_build_sees_all_that_the_wheel_needs_and_no_more():
     first, *rest = [line for line in (ROOT / ".dockerignore").read_text().splitlines() if not line.startswith("#")]
     wheel = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]
     needed = {*wheel["packages"], *wheel.get("force-include", ()), *PROJECT["project"]["license-files"]}
-    needed |= {PROJECT["project"]["readme"], "pyproject.toml", "constraints.txt"}
+    needed |= {PROJECT["project"]["readme"], "pyproject.toml", "constraints.txt", "deploy/entrypoint.sh"}
     assert first == "*"
     assert {line[1:] for line in rest if line.startswith("!")} == needed
 
@@ -45,3 +47,19 @@ def test_it_runs_as_the_user_who_owns_the_volume_and_caches_kernels_there():
         rf"install .*--owner {user} --group {group} .*{volume}$", (DEPLOY / "Dockerfile").read_text(), re.M
     )
     assert PurePath(final_stage("ENV").removeprefix("NUMBA_CACHE_DIR=")).is_relative_to(volume)
+
+
+def test_the_entry_point_brings_the_compiled_kernels_to_the_volume_and_passes_its_words_on(tmp_path):
+    (programs := tmp_path / "bin").mkdir()
+    (programs / "python").write_text(
+        '#!/bin/sh\nmkdir "$NUMBA_CACHE_DIR"; echo "$NUMBA_CPU_NAME" >"$NUMBA_CACHE_DIR/kind"\n'
+    )
+    (programs / "erelong").write_text(
+        '#!/bin/sh\ntest "$(cat "$NUMBA_CACHE_DIR/kind")" = "$NUMBA_CPU_NAME" && printf "%s|" "$@"\n'
+    )
+    for program in programs.iterdir():
+        program.chmod(0o755)
+    folders = {"ERELONG_KERNELS": str(tmp_path / "image"), "NUMBA_CACHE_DIR": str(tmp_path / "volume/numba")}
+    run = partial(subprocess.check_output, env=folders | {"PATH": f"{programs}:/usr/bin:/bin"}, text=True)
+    run([DEPLOY / "entrypoint.sh", "--compile"])
+    assert run([DEPLOY / "entrypoint.sh", "serve", "two words"]) == "serve|two words|"

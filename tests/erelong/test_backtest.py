@@ -1,15 +1,18 @@
 import json
 import math
 import re
+from datetime import UTC, datetime
 
 import pytest
 from msgspec.structs import replace
 
 from erelong.simulation import sacct
 from erelong.simulation.workload import simulate
+from streams.checkpoints.warm_start import WarmStart
 from tests.processes import erelong, eventually
 
 JOBS = simulate(600).jobs
+START = 1_700_000_000
 
 pytestmark = pytest.mark.slow
 
@@ -118,6 +121,8 @@ def test_a_stated_capacity_counts_and_serve_agrees(full, tmp_path, start):
     [
         (["--members", "oracle"], "no member named 'oracle'"),
         (["--capacity", "gpu=many"], "'gpu=many' is not CPUS or PARTITION=CPUS"),
+        (["--since", "last week"], "is not a date or a time"),
+        (["--since", "2024-03-02", "--until", "2024-03-01"], "is not after"),
         (["--report", "link"], "would be overwritten"),
         (["--forecasts", "sacct.log"], "would be overwritten"),
         (["--forecasts", "out", "--report", "./out"], "also given to --forecasts"),
@@ -144,3 +149,26 @@ def test_a_useless_log_leaves_an_earlier_report_alone(log, tmp_path, content, ca
     report.write_text("earlier")
     assert cause in backtest(log, "--report", report, expect=1).stderr
     assert report.read_text() == "earlier"
+
+
+def test_since_and_until_bound_the_replay(tmp_path):
+    since, until = (datetime.fromtimestamp(JOBS[k].submit_time, UTC).replace(tzinfo=None) for k in (100, 200))
+    out = tmp_path / "out.jsonl"
+    backtest(written(tmp_path, JOBS), "--since", since.isoformat(), "--until", str(until), "--forecasts", out)
+    times = [record["issued_at"] for record in records_in(out)]
+    assert min(times) == JOBS[100].submit_time < max(times) < JOBS[200].submit_time
+
+
+def test_each_of_several_clusters_fares_as_it_would_alone(tmp_path):
+    log, names = tmp_path / "both.psv", ("east", "../west")
+    rows = (
+        f"{k // 2}|ada|COMPLETED|{START + 99 * k}|{START + 100 * k}|{START + 103 * k}|{names[k % 2]}" for k in range(80)
+    )
+    log.write_text("\n".join(["JobID|User|State|Submit|Start|End|Cluster", *rows]))
+    outputs = "--forecasts", tmp_path / "out.jsonl", "--report", tmp_path / "report.html", "--save", tmp_path / "seed"
+    both = json.loads(backtest(log, "--json", "--members", "last2", *outputs).stdout)["clusters"]
+    alone = backtest(log, "--json", "--members", "last2", "--cluster", names[1], *outputs[:2])
+    assert (sorted(both), both[names[1]]) == (sorted(names), json.loads(alone.stdout))
+    assert records_in(tmp_path / "out...%2Fwest.jsonl") == records_in(tmp_path / "out.jsonl")
+    assert "east" in (tmp_path / "report.east.html").read_text()
+    assert WarmStart([tmp_path / "seed.east"]).names == ["east"]

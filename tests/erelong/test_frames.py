@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import asdict
 
 import erelong
-from erelong_protocol.codec import encode
+from erelong_protocol.codec import as_plain, encode
 from tests.manual import section
 from tests.predictors.support import BASE, START, job, simulated
 
@@ -46,7 +46,7 @@ def test_their_numbers_and_times_are_taken_for_pythons():
     moment = pd.Timestamp(START, unit="s", tz="Europe/Oslo")
     theirs = submitted(moment, cpus=np.int64(4), time_limit_seconds=pd.Timedelta(hours=2), gpus=pd.NA, end_time=pd.NaT)
     ours = submitted(START, cpus=4)
-    assert encode(theirs) == encode(ours)
+    assert encode(as_plain(theirs)) == encode(ours)
     assert erelong.Engine("c", BASE).apply(theirs) == erelong.Engine("c", BASE).apply(ours)
     engine = erelong.Engine("c", BASE)
     assert engine.outlook(theirs.job, np.float32(0.5), np.int64(60)) == engine.outlook(ours.job, 0.5, 60)

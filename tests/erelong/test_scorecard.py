@@ -124,3 +124,14 @@ def test_a_long_history_gets_a_table_of_its_later_half():
 def test_the_table(scorecard):
     assert {"runtime erelong 3 0.693 0.60 33% 66.7%", "last-2 1.155 1.00 0%"} <= set(printed(scorecard))
     assert any("Too few jobs" in line for line in printed(Scorecard()))
+
+
+def test_a_long_history_is_sampled_evenly_and_its_baseline_still_knows_every_job(monkeypatch):
+    outcomes = [outcome(10 * k, 100 + k * 37 % 500, 200, 300, user="ada") for k in range(1000)]
+    whole = scorecard_of(outcomes).sheets()["runtime_seconds"].part(slice(None, None, 8))
+    monkeypatch.setattr("erelong.backtest.scorecard.MAX_JOBS", 200)
+    scorecard = scorecard_of(outcomes)
+    sampled = scorecard.sheets()["runtime_seconds"]
+    assert sampled.figures("erelong") == whole.figures("erelong")
+    assert sampled.recent_quantiles.tolist() == whole.recent_quantiles.tolist()
+    assert "one job in every 8" in " ".join(printed(scorecard).split())

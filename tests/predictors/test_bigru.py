@@ -143,7 +143,7 @@ def test_it_learns_from_its_window_alone(encoder, monkeypatch):
     answers = feed(member, jobs[:150])
     twin = new_member(encoder, reloaded(member.state))
     answers += feed(member, jobs[150:])
-    np.testing.assert_equal(feed(twin, jobs[150:]), answers[150:])
+    assert dump(feed(twin, jobs[150:])) == dump(answers[150:])
     assert [bool(given) for given in answers] == [False] * 110 + [True] * 70
     assert set(answers[-1]) == {RUNTIME, WAIT}
     assert error(answers[-30:], jobs[-30:]) < 0.1

@@ -10,8 +10,10 @@ import pytest
 
 from erelong_protocol.settings import BASE_MEMBERS, MEMBER_NAMES, Settings
 from predictors.engine.engine import Engine
+from predictors.engine.saved_jobs import SavedJobs
 from predictors.stacking.replay_buffer import EXACT, MISSING
 from predictors.state.arrays import unpack
+from predictors.state.codec import load
 from predictors.state.columns import name_of
 from predictors.targets import TARGETS
 from tests.predictors.edited_code import report
@@ -66,7 +68,9 @@ def columns(state, target=RUNTIME):
 
 
 def open_features(state):
-    rows = np.array([unpack(job["features"]) for job in state["examples"]["open_jobs"].values()])
+    rows = np.array(
+        [entry.prediction.features for entry in load(state["examples"]["open_jobs"], SavedJobs).entries({})]
+    )
     names = map(name_of, state["examples"]["feature_columns"])
     return dict(zip(names, np.nan_to_num(rows, nan=MISSING).T.tolist(), strict=True))
 

@@ -141,12 +141,3 @@ def test_examples_of_different_lengths_are_refused():
     model = Model()
     with pytest.raises(ValueError, match=r"one length above zero, not \[3, 256\]"):
         loop.train(model, model.loss, EXAMPLES | {"answers": np.zeros(3)}, PLAN)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("kind", ENCODERS)
-def test_weights_trained_on_a_gpu_serve_on_a_cpu(kind):
-    model, twin = Model(kind), Model(kind)
-    loop.train(model, model.loss, EXAMPLES, PLAN, devices.choose("auto"))
-    weights.load(twin, weights.export(model))
-    assert twin.error() < 0.1

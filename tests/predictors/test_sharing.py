@@ -1,0 +1,136 @@
+"""Like jobs that share a prediction, and open jobs whose forecasts are packed."""
+
+import orjson
+import pytest
+from msgspec.structs import replace
+
+from predictors.engine import job_store
+from predictors.engine.engine import Engine
+from predictors.engine.sharing import Sharing
+from tests.predictors.support import (
+    BASE,
+    START,
+    event,
+    events_of,
+    finished,
+    forecasts,
+    job,
+    outcomes,
+    run,
+    simulated,
+    through_json,
+)
+
+SLOTS, SECONDS = 10, 600
+LATER = START + 10 * 86400
+
+
+def array(number, tasks, submit):
+    """Tasks that run first come first served."""
+    waits = (1 + task // SLOTS * SECONDS for task in range(tasks))
+    return [
+        finished(f"{number}_{task}", submit, wait, SECONDS, array_id=str(number)) for task, wait in enumerate(waits)
+    ]
+
+
+def submits(tasks, **fields):
+    return [event("submitted", LATER, replace(task.request(), **fields)) for task in array(99, tasks, LATER)]
+
+
+@pytest.fixture(scope="module")
+def learned():
+    engine = Engine("c", BASE)
+    earlier = [task for number in range(8) for task in array(number, 40, START + number * 86400)]
+    run([event("capacity", START, cpus=SLOTS), *events_of(earlier)], engine)
+    return engine.snapshot()
+
+
+@pytest.fixture
+def engine(learned):
+    return Engine.restore(learned)
+
+
+def test_each_task_has_a_forecast_of_its_own_that_follows_its_place(engine):
+    issued = forecasts(run(submits(3000), engine))
+    assert [one.id for one in issued] == [f"c/99_{task}/{LATER}/submit" for task in range(3000)]
+    assert [one.job_id for one in issued] == [f"99_{task}" for task in range(3000)]
+    assert len({one.wait_seconds for one in issued}) < 80
+    for task in (300, 1000, 2999):
+        assert issued[task].wait_seconds.p50 == pytest.approx(task / SLOTS * SECONDS, rel=0.25)
+        assert engine.lookup(f"99_{task}").forecast == issued[task]
+
+
+def test_a_task_that_is_copied_fares_as_one_that_is_entered_in_full(learned, monkeypatch):
+    events = events_of(array(99, 200, LATER))
+    copied = run(events, Engine.restore(learned))
+    monkeypatch.setattr(Sharing, "repeated", lambda *_: None)
+    assert run(events, Engine.restore(learned)) == copied
+    assert len([outcome for outcome in outcomes(copied) if "wait_seconds" in outcome.errors]) == 200
+
+
+@pytest.mark.parametrize("cut", [9, 100, 101, 230, 400])
+def test_a_restart_in_the_middle_of_an_array_changes_nothing(engine, cut):
+    events = events_of(array(99, 200, LATER))
+    run(events[:cut], engine)
+    restored = Engine.restore(through_json(engine.snapshot()))
+    assert run(events[cut:], restored) == run(events[cut:], engine)
+    assert restored.snapshot() == engine.snapshot()
+
+
+def test_a_repeated_task_is_no_new_one(engine):
+    events = submits(50)
+    run(events, engine)
+    assert run([events[-1], events[20]], engine) == []
+    assert engine.status().open_jobs["pending"] == 50
+
+
+@pytest.mark.parametrize(
+    "other", [{"cpus": 8}, {"user": "bob"}, {"attributes": {"mesh": 4}}, {"time_limit_seconds": 60}]
+)
+def test_a_job_that_differs_shares_nothing(engine, other):
+    *like, odd = submits(52)
+    run([*like, replace(odd, job=replace(odd.job, **other))], engine)
+    before, own = (engine.lookup(f"99_{task}") for task in (50, 51))
+    assert own.job == replace(odd.job, **other)
+    assert replace(own.forecast, id="", job_id="") != replace(before.forecast, id="", job_id="")
+
+
+def test_the_tasks_of_an_array_that_is_released_share_predictions_too(engine):
+    held = submits(500, state="held")
+    assert not any(one.wait_seconds for one in forecasts(run(held, engine)))
+    released = [
+        event("eligible", LATER + 60, replace(one.job, state="pending", eligible_time=LATER + 60)) for one in held
+    ]
+    issued = forecasts(run(released, engine), "update")
+    assert [one.id for one in issued] == [f"c/99_{task}/{LATER}/update-1" for task in range(500)]
+    assert len({one.wait_seconds for one in issued}) < 40
+    assert issued[-1].wait_seconds.p50 == pytest.approx(500 / SLOTS * SECONDS, rel=0.25)
+
+
+def test_what_tasks_have_in_common_is_saved_once(engine):
+    run(submits(5000), engine)
+    assert len(orjson.dumps(engine.snapshot()["examples"]["open_jobs"])) < 200 * 5000
+
+
+def test_a_listing_gives_each_task_nearly_what_asking_for_it_does(engine):
+    run([*submits(2000), event("tick", LATER + 30)], engine)
+    before, listed = engine.snapshot(), engine.open_jobs(2000)
+    for task in range(100, 2000, 97):
+        alone = engine.lookup(f"99_{task}").current
+        assert (listed[task].current.id, listed[task].current.job_id) == (alone.id, alone.job_id)
+        assert listed[task].current.remaining_wait_seconds.p50 == pytest.approx(
+            alone.remaining_wait_seconds.p50, rel=0.1
+        )
+    assert engine.snapshot() == before
+
+
+def test_packing_changes_no_answer_and_no_saved_state(monkeypatch):
+    events = [
+        *events_of(simulated(300))[:700],
+        *(event("submitted", START, job(f"x{k}", cpus=1 + k)) for k in range(9)),
+    ]
+    loose, tight = Engine("c", BASE), Engine("c", BASE)
+    expected = run(events, loose), loose.open_jobs()
+    monkeypatch.setattr(job_store, "MAX_UNPACKED", 0)
+    assert (run(events, tight), tight.open_jobs()) == expected
+    assert tight.snapshot() == loose.snapshot()
