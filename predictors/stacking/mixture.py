@@ -19,6 +19,8 @@ RESOLUTION = 0.0004
 EDGE_WEIGHT = 2.0
 CRPS_WEIGHT = 3.0
 CRPS_POINTS = 8
+MAX_STRETCH, STRETCH_PENALTY = 4.0, 0.1
+"""The log of the largest factor on a scale, and the pull on an output that is beyond it."""
 
 _SCALE, _OFFSET_SCALE, _SHIFT, _LOG_WEIGHT = range(4)
 _WEIGHT, _CENTRE, _INVERSE_SCALE = range(3)
@@ -63,7 +65,9 @@ def _fill(outputs: Floats, row: Row, anchors: Indices, priors: Floats, mixture: 
             mixture[_CENTRE, k] = (
                 row[anchors[k]] / STEPS + priors[k, _SHIFT] + priors[k, _OFFSET_SCALE] * outputs[count + k]
             )
-            mixture[_INVERSE_SCALE, k] = 1 / (min_scale(scale) + scale * math.exp(_f(min(outputs[2 * count + k], 4.0))))
+            mixture[_INVERSE_SCALE, k] = 1 / (
+                min_scale(scale) + scale * math.exp(_f(min(outputs[2 * count + k], MAX_STRETCH)))
+            )
             total += mixture[_WEIGHT, k]
     for k in range(count):
         mixture[_WEIGHT, k] /= total
@@ -156,6 +160,9 @@ def gradients(
             # The bound keeps a sharp component's steep gradients from swamping the rest.
             grads[_CENTRE, k, example] *= min(inverse_scale * priors[k, _OFFSET_SCALE], 1 / 0.15)
             grads[_INVERSE_SCALE, k, example] *= 1 - min_scale(priors[k, _SCALE]) * inverse_scale
+            excess = outputs[example, 2 * count + k] - MAX_STRETCH
+            if excess > 0:  # the scale grows no more, and to push the output on would blow the network up
+                grads[_INVERSE_SCALE, k, example] = max(grads[_INVERSE_SCALE, k, example], 0) + STRETCH_PENALTY * excess
             for run in range(3):
                 grad = grads[run, k, example]
                 result[example, run * count + k] = grad / size if abs(grad) > 1e-8 else 0  # tiny floats are slow

@@ -188,3 +188,9 @@ def test_one_long_wait_with_room_to_spare_does_not_make_the_next_far_longer():
     for simulated in (has_room, Simulated(0, WAIT.log(0), WAIT.log(0), WAIT.log(600))):
         assert regime.blended(simulated, network, (0, 30), proven=False)[MEDIAN] < WAIT.log(30 * 86400)
     assert regime.blended(has_room, network, (0, 30), proven=False)[MEDIAN] < WAIT.log(2 * 86400)
+
+
+def test_an_output_beyond_the_widest_scale_is_pulled_back_even_where_a_wider_one_would_fit_better():
+    outputs, priors = np.array([[0, 0, 50]], np.float32), np.array([[0.02, 0.2, 0, 0]], np.float32)
+    first, row = np.zeros(1, np.int64), np.full((1, 1), 4 * STEPS, np.int16)
+    assert mixture.gradients(outputs, row, first, first, priors, np.zeros(0), np.array([11.0]), first + 1)[0, 2] > 0
