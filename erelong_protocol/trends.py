@@ -9,7 +9,7 @@ from msgspec import Struct
 from erelong_protocol.bounds import Time
 from erelong_protocol.records import Quantiles
 
-DriftKind = Literal["error", "forecast"]
+DriftKind = Literal["outcome", "error", "forecast"]
 
 
 class Period(Struct, frozen=True):
@@ -24,12 +24,32 @@ class Period(Struct, frozen=True):
 
 
 class Drift(Struct, frozen=True):
-    """A lasting rise in a target's error, or a lasting change in its forecasts, and when it was found."""
+    """A change in a target, found at `time`: outcomes unlike their forecasts, a risen error, or shifted forecasts.
+
+    The group that drifted is named by `partition`, `account`, or `user` with perhaps a `family`. With none, it is the
+    whole cluster. A drift of outcomes began about `since`, shows in so many `jobs` of so many `users`, and made them
+    `factor` times what was forecast. From `recovered_at` their ranges held again. `text` says it in plain words.
+    """
 
     time: Time
     target: str
     kind: DriftKind
     retrospective: bool
+    partition: str | None = None
+    account: str | None = None
+    user: str | None = None
+    family: str | None = None
+    since: Time | None = None
+    factor: float | None = None
+    jobs: int | None = None
+    users: int | None = None
+    recovered_at: Time | None = None
+    text: str = ""
+
+    @property
+    def alerts(self) -> bool:
+        """Whether it is for the operators, when found live. A change in one account's or user's jobs is only news."""
+        return self.account is None and self.user is None
 
 
 class GroupForecast(Struct, frozen=True):
@@ -47,6 +67,7 @@ class DriftStatus(Struct, frozen=True, kw_only=True):
 
     `score` is how far the latest `samples` lie from the usual level, and a drift begins at 1. It is `None` until that
     level is known. `drifting` is true while a drift lasts, unless it was found in history. `drifts` counts all.
+    The kind `outcome` has one for each `partition` too.
     """
 
     target: str
@@ -55,6 +76,7 @@ class DriftStatus(Struct, frozen=True, kw_only=True):
     score: float | None
     drifting: bool
     drifts: int
+    partition: str | None = None
 
 
 class RecentAccuracy(Struct, frozen=True, kw_only=True):

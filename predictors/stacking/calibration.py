@@ -8,7 +8,7 @@ from bisect import bisect
 import numpy as np
 from msgspec import Struct, field
 
-from predictors.distribution import LEVELS, P90, PUBLISHED
+from predictors.distribution import LEVELS, MEDIAN, P10, P90, PUBLISHED
 from predictors.kernel import kernel
 from predictors.state.arrays import Floats
 from predictors.targets import RUNTIME
@@ -19,18 +19,22 @@ MARGIN = 0.8
 Misses come in runs, since a burst of jobs is forecast before any of them reports. A p90 that missed one job
 in ten on average would fall well short for weeks at a time.
 """
+LOWER_MARGIN = 0.9
+"""The same for p10. An early outcome does less harm than a late one."""
 RATE = 0.004
 MAX_SHIFT = 3.0
 BURST_SIZES = (8, 64)
 """Jobs are calibrated in groups, by how many jobs their user has queued or just submitted."""
 
+_HALF_A_SECOND = 0.008
+"""On the log scale, for the shortest times. Less than that is lost in rounding."""
 _ODDS = np.log(LEVELS / (1 - LEVELS))
 
 
 class Conformal(Struct):
-    """Asks the network for higher levels while its upper quantiles miss too often, and for its own otherwise.
+    """Asks the network for levels further out while its quantiles miss too often, and for its own otherwise.
 
-    Each miss of a quantile as it was issued moves that level up, in log odds, and each hit moves it a little back.
+    Each miss of a quantile as it was issued moves that level out, in log odds, and each hit moves it a little back.
     From Gibbs and Candès, "Adaptive conformal inference under distribution shift".
     """
 
@@ -61,7 +65,11 @@ class Calibration(Struct):
 
 @kernel
 def _adapt(shifts: Floats, levels: Floats, issued: Floats, log: float, rate: float) -> None:
-    """Move the shifts of the published levels above the median. The levels in between follow them."""
+    """Move the shifts of the published levels but the median. The levels in between follow them."""
+    allowed, missed = LOWER_MARGIN * LEVELS[P10], log < issued[P10] - _HALF_A_SECOND
+    shifts[0] = min(max(shifts[0] + rate * (missed - allowed) / math.sqrt(allowed), 0.0), MAX_SHIFT)
+    for j in range(MEDIAN):
+        levels[j] = 1 / (1 + math.exp(shifts[0] * min(_ODDS[j] / _ODDS[P10], 1.0) - _ODDS[j]))
     for k in range(2, len(PUBLISHED)):
         below, at = PUBLISHED[k - 1], PUBLISHED[k]
         allowed, missed = MARGIN * (1 - LEVELS[at]), log > issued[at] + 1e-3

@@ -158,9 +158,11 @@ class _Scrape(Collector):
         yield from _table(_PER_QUALITY, "cluster target", self._keyed(lambda one: one.trends.quality))
         yield from _table(
             _PER_DRIFT,
-            "cluster target kind",
+            "cluster target kind partition",
             {
-                (name, shift.target, shift.kind): _Drift(shift, shift.drifting and not one.catching_up)
+                (name, shift.target, shift.kind, shift.partition or ""): _Drift(
+                    shift, shift.drifting and not one.catching_up
+                )
                 for name, one in clusters
                 for shift in one.trends.shifts
             },
