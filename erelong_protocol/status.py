@@ -8,9 +8,13 @@ from erelong_protocol.bounds import Time
 
 
 class TargetStatus(Struct, frozen=True, kw_only=True):
-    """Recent accuracy for one target. `log_error` is keyed by `erelong`, each member and each baseline."""
+    """Recent accuracy for one target. `log_error` is keyed by `erelong`, each member and each baseline.
+
+    `compared` counts the `scored` forecasts for which the scheduler had an estimate of its own.
+    """
 
     scored: int
+    compared: int = 0
     log_error: dict[str, float]
     coverage: dict[str, float]
     drifts: int

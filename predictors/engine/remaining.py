@@ -14,7 +14,6 @@ from predictors.engine.job_store import JobStore
 from predictors.engine.open_job import OpenJob
 from predictors.engine.prediction import Moments, Question, TargetPrediction, WaitAnswer
 from predictors.features.extractor import COLUMN
-from predictors.monitoring.accuracy import PAIRED, SCHEDULER
 from predictors.plausible import is_plausible
 from predictors.scheduler.causes import CLOSED, block_of, cause_of, why_never
 from predictors.scheduler.features import EARLIEST, NEVER
@@ -125,13 +124,10 @@ class RemainingWait:
             weight.learn(np.array([first - own]), np.array([REMAINING.log(left) - own]))
         if started:
             issued, actual = predicted.distribution.quantiles(question.offset), time - question.asked_at
-            baselines = {}
-            if question.estimate is not None:
-                baselines = {SCHEDULER: max(question.estimate - question.asked_at, 0), PAIRED: issued.p50}
             error = REMAINING.error(issued.p50, actual)
-            self._accuracy.discount(
-                REMAINING, Score(actual=actual, forecast=issued, log_error=error, baselines=baselines)
-            )
+            self._accuracy.discount(REMAINING, Score(actual=actual, forecast=issued, log_error=error))
+            if question.estimate is not None:
+                self._accuracy.compare(error, REMAINING.error(max(question.estimate - question.asked_at, 0), actual))
 
 
 def _anchored(logs: Floats, first: Floats, simulated: float) -> Floats:

@@ -38,6 +38,7 @@ class Accuracy(Struct):
     means: Floats = field(default_factory=lambda: np.full(_COVERED + 1, math.nan))
     ranking: list[str] = []
     scored: int = 0
+    compared: int = 0
     drifts: int = 0
     last_drift_at: float | None = None
     detector: DriftDetector = field(default_factory=DriftDetector)
@@ -66,6 +67,14 @@ class Accuracy(Struct):
             errors = self._errors()
             self.ranking.sort(key=lambda name: errors.get(name, math.inf))
 
+    def compare(self, own: float, scheduler: float) -> None:
+        """Take in two errors on one question. Few questions may have both, so these means keep their own count."""
+        self.compared += 1
+        for name, error in ((PAIRED, own), (SCHEDULER, scheduler)):
+            k = _COVERED + 1 + self.predictors.index(name)
+            mean = self.means[k] if self.compared > 1 else error
+            self.means[k] = mean + (error - mean) / min(self.compared, WINDOW)
+
     def add(self, target: Target, score: Score, now: float) -> bool:
         """Take in a score, and say whether it shows drift."""
         self.discount(target, score)
@@ -82,6 +91,7 @@ class Accuracy(Struct):
     def status(self) -> TargetStatus:
         return TargetStatus(
             scored=self.scored,
+            compared=self.compared,
             log_error=self._errors(),
             coverage=dict(zip(_LEVELS, self.means.tolist(), strict=False)) if self.scored else {},
             drifts=self.drifts,

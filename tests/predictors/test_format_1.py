@@ -6,10 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from erelong_protocol.records import Event, Job
+from erelong_protocol.status import TargetStatus
+from erelong_protocol.trends import Trends
 from predictors.engine.engine import Engine
 from predictors.features.probe import feature_columns
 from predictors.state.format1_columns import FEATURES
-from tests.predictors.support import BASE, FORMAT_1, format_1_state, outcomes, run, through_json
+from tests.predictors.support import BASE, FORMAT_1, format_1_state, outcomes, run
 
 YEARS = 10 * 365 * 86400
 
@@ -36,8 +38,8 @@ def test_it_answers_as_that_commit_did(saved):
     """What rests on no model is the same for good. A model's answer is the same for as long as it is not refitted."""
     engine, expected = Engine.restore(saved), orjson.loads((FORMAT_1 / "answers.json").read_bytes())
     targets = {name: engine.status().targets[name] for name in expected["targets"]}
-    found = msgspec.to_builtins({"targets": targets, "trends": engine.trends()})
-    assert through_json(found) == {name: expected[name] for name in found}
+    assert targets == msgspec.convert(expected["targets"], dict[str, TargetStatus])
+    assert engine.trends() == msgspec.convert(expected["trends"], Trends)
     for job, forecast in expected["forecasts"]:
         ours = engine.forecast(Job(**job))
         assert ours.members["runtime_seconds"]["last2"] == forecast["members"]["runtime_seconds"]["last2"]

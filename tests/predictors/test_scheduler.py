@@ -282,8 +282,9 @@ def test_the_schedulers_estimate_is_scored_beside_erelongs(cluster):
         cluster.wait(60)
     cluster.wait(600)
     cluster.send("started", replace(waiting, state="running", start_time=START + HOUR))
-    errors = cluster.engine.status().targets["remaining_wait_seconds"].log_error
-    assert errors["paired"] < 0.3 < 0.6 < errors["scheduler"]
+    status = cluster.engine.status().targets["remaining_wait_seconds"]
+    assert status.log_error["paired"] < 0.3 < 0.6 < status.log_error["scheduler"]
+    assert 0 < status.compared <= status.scored
 
 
 @pytest.mark.slow
