@@ -57,7 +57,7 @@ class FactOutbox:
         return max(MIN_QUEUE_SECONDS, SECONDS_PER_ROW * (jobs or len(self._rows)), (self._clock() - began) / BUSY_SHARE)
 
     def read(self, fact: str, steps: Steps[T]) -> Steps[T | None]:
-        """What the steps give, or `None` with a warning at the first failure."""
+        """What the steps give, or `None` with one warning until they work again."""
         try:
             found = yield from steps
         except CommandError as error:
@@ -66,5 +66,6 @@ class FactOutbox:
                 log.warning("%s. Forecasts do without %s's %s; %s.", error, self._scheduler, fact, advice)
             self.errors[fact] = error
             return None
-        self.errors.pop(fact, None)
+        if self.errors.pop(fact, None):
+            log.info("%s's %s can be read again.", self._scheduler, fact)
         return found

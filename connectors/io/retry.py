@@ -21,7 +21,8 @@ REMIND_SECONDS = 60
 class Backoff:
     """The pauses between failed calls to a service, which double from `first_seconds` up to `max_seconds`.
 
-    It logs the first failure, then one a minute, and the recovery.
+    It logs the first failure, then one a minute, and the recovery. Without `repeat`, it logs each problem only once
+    in an outage.
     """
 
     def __init__(
@@ -31,18 +32,23 @@ class Backoff:
         max_seconds: float = MAX_PAUSE_SECONDS,
         clock: Callable[[], float] = time.monotonic,
         level: int = logging.WARNING,
+        *,
+        repeat: bool = True,
     ) -> None:
         self._service, self._first, self._max = service, first_seconds, max_seconds
-        self._clock, self._level = clock, level
+        self._clock, self._level, self._repeat = clock, level, repeat
         self._pause = self._began = self._logged_at = 0.0
+        self._logged: set[str] = set()
 
     def failed(self, problem: str) -> float:
         """Record a failure, described in whole sentences. Returns the seconds to wait."""
         now = self._clock()
         if not self._pause:
-            self._began = now
-        if not self._pause or abs(now - self._logged_at) >= REMIND_SECONDS:
+            self._began, self._logged = now, set()
+        if not self._pause or (abs(now - self._logged_at) >= REMIND_SECONDS and problem not in self._logged):
             self._logged_at = now
+            if not self._repeat:
+                self._logged.add(problem)
             log.log(self._level, "%s Still trying.", problem, extra={"outage_seconds": round(now - self._began)})
         self._pause = min(2 * self._pause or self._first, self._max)
         return self._pause

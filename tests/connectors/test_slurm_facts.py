@@ -1,10 +1,15 @@
 """Forms of Slurm's facts that the tests' small real cluster does not show."""
 
+from itertools import count
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from connectors.feed.pseudonyms import Pseudonyms
+from connectors.io.subprocess import run_to_end
+from connectors.slurm.commands import SlurmRunner
+from connectors.slurm.facts import watcher
 from connectors.slurm.facts.caps import Limits, caps_of
 from connectors.slurm.facts.nodes import gpus_by_type
 from erelong_protocol.codec import encode
@@ -65,3 +70,16 @@ def test_pseudonyms_hide_the_names_in_facts_and_still_match_the_jobs():
         (hidden.job.account,),
     )
     assert hidden.queue[0].reservation == hidden.resources.reservations[0].name
+
+
+def test_limits_that_cannot_be_read_are_warned_of_once(monkeypatch, caplog):
+    def configuration(_):
+        yield ()
+        return {"AccountingStorageType": "accounting_storage/slurmdbd"}
+
+    monkeypatch.setattr(watcher, "configuration", configuration)
+    monkeypatch.setenv("PATH", "")
+    facts = watcher.FactWatcher(count(step=watcher.LIMITS_SECONDS).__next__)
+    for _ in range(3):
+        run_to_end(facts.read_resources(SlurmRunner()))
+    assert caplog.text.count("sacctmgr could not be run") == 1

@@ -32,7 +32,7 @@ class FactWatcher(FactOutbox):
         now = self._clock()
         if not 0 <= now - self._limits_at < LIMITS_SECONDS:
             self._limits_at = now
-            yield from self._read_limits(commands)
+            yield from self.read("caps", self._read_limits(commands))
         settings = self._settings or {}
         partitions = yield from self.read("partitions", show(commands, "partition"))
         listed = yield from self.read("reservations", show(commands, "reservation"))
@@ -62,9 +62,8 @@ class FactWatcher(FactOutbox):
         return self.pause_after_queue(began)
 
     def _read_limits(self, commands: SlurmRunner) -> Steps[None]:
-        self._settings = settings = (yield from self.read("caps", configuration(commands))) or self._settings
-        if settings and "slurmdbd" in settings.get("AccountingStorageType", ""):
-            limits = yield from self.read("caps", read_limits(commands, settings.get("ClusterName", "")))
-            self._limits = limits or self._limits
-        elif settings:
+        self._settings = settings = yield from configuration(commands)
+        if "slurmdbd" in settings.get("AccountingStorageType", ""):
+            self._limits = yield from read_limits(commands, settings.get("ClusterName", ""))
+        else:
             self._limits = Limits()

@@ -77,6 +77,7 @@ class SlurmPoller(ABC):
             )
         self.caught_up = False
         self.polled_at: float | None = None
+        self.failures = 0
         self._polling, self._follow, self._clock = context.polling, context.follow, context.clock
         self._emitted = emitted
         self.facts = FactWatcher(self._clock)
@@ -195,7 +196,12 @@ class SlurmPoller(ABC):
     def _watch_jobs(self) -> PollSteps[None]:
         interval, finished = self._polling.seconds or self.default_interval, self._clock()
         backoff = Backoff(
-            self.name, 2 * max(interval, 1), max(MAX_BACKOFF_SECONDS, interval), self._clock, logging.ERROR
+            self.name,
+            2 * max(interval, 1),
+            max(MAX_BACKOFF_SECONDS, interval),
+            self._clock,
+            logging.ERROR,
+            repeat=False,
         )
         while True:
             began, self._rounds = self._clock(), self._rounds + 1
@@ -208,7 +214,7 @@ class SlurmPoller(ABC):
                 if not self._follow:
                     advice = "" if isinstance(error, HiddenJobsError) else ". Check that it works for this user."
                     raise InputError(f"{error}{advice}") from None
-                self.polled_at = None
+                self.polled_at, self.failures = None, self.failures + 1
                 yield from self._commands.pause(backoff.failed(f"{error}. Nothing is concluded from that."))
                 continue
             backoff.succeeded()
