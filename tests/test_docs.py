@@ -61,7 +61,7 @@ def test_every_page_that_the_source_or_an_alert_names_exists():
     suffixes = (".py", ".yml", ".yaml", ".toml", ".txt", ".html", ".js")
     files = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.suffix in suffixes]
     links = {link for file in files for link in re.findall(r"\b(docs/[\w-]+\.md)#?([\w-]*)", file.read_text())}
-    assert ("docs/runbook.md", "erelongdown") in links
+    assert ("docs/runbook.md", "") in links
     for path, anchor in links:
         assert (ROOT / path).exists(), path
         assert not anchor or anchor in anchors_of(ROOT / path), f"{path}#{anchor}"

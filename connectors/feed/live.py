@@ -24,6 +24,7 @@ from connectors.feed.migration import migrate
 from connectors.feed.packing import Tables, pack, unpack
 from connectors.feed.protocols import FactSource, Gone, OpenPoller, Poller
 from connectors.feed.state import FeedState, SavedOptions, file_key, position_errors, to_json
+from connectors.feed.status import FeedStatus, SourceStatus
 from connectors.formats import FORMATS
 from connectors.io.lines import input_errors
 from connectors.jobs.attempt import is_ahead
@@ -93,6 +94,7 @@ class Feed:
                     path.stat()
         self._logs = Logs({file_key(path): path for path in in_reading_order(paths)}, options, self._reject)
         self._files = self._logs.files
+        self._labels = {file_key(path): f"log-{number}" for number, path in enumerate(paths, 1)}
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self._restore(saved, poller)
@@ -108,6 +110,14 @@ class Feed:
     def origin(self) -> str | None:
         """The logs' own name for their cluster, once they have given one."""
         return (self._backfill.history.origin if self._backfill else None) or self._emitted.origin
+
+    @property
+    def status(self) -> FeedStatus:
+        sources = {self._labels[key]: file.status for key, file in self._files.items()}
+        if poller := self._poller:
+            is_silent, is_failing = self._emitted.latest is None, poller.failures > 0 and poller.polled_at is None
+            sources[poller.name] = SourceStatus(is_silent, failures=poller.failures, is_failing=is_failing)
+        return FeedStatus(self._options.cluster, self.rejected, sources)
 
     def next_batch(self) -> list[Event]:
         if not self._started:

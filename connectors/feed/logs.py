@@ -121,7 +121,7 @@ class Logs:
                 files={}, now=now, final=not follow, before=before, options=options, is_correction=is_correction
             )
             for key in keys:
-                state = FileState(source=new_source(), opened_at=opened.get(key, now))
+                state = FileState(source=new_source(), opened_at=opened.get(key, now), is_silent=True)
                 file = self._open(key, state, now)
                 file.tail.skip_existing(whole_lines=follow)
                 progress.files[key] = replace(file.state, position=file.tail.position)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from connectors.errors import Rejected
+from connectors.feed.status import FeedStatus
 from connectors.jobs.attempt import JobAttempt
 from connectors.jobs.emitted import EmittedState
 from erelong_protocol.facts import QueueRow, Resources
@@ -28,8 +29,8 @@ class Source(Protocol):
         """Whether all that could be read at the last call has been handed over."""
 
     @property
-    def rejected(self) -> int:
-        """How many unreadable records were skipped."""
+    def status(self) -> FeedStatus:
+        """How its logs and poller are doing. Any thread may ask."""
 
     def next_batch(self) -> list[Event]:
         """The next events, or none if there is nothing new. It never waits for input."""
@@ -79,6 +80,10 @@ class Poller(Protocol):
     @property
     def polled_at(self) -> float | None:
         """When the last poll began, or `None` if that failed."""
+
+    @property
+    def failures(self) -> int:
+        """How many polls have failed."""
 
     @property
     def history_from(self) -> float | None:

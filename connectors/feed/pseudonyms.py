@@ -20,6 +20,7 @@ from msgspec.structs import replace
 
 from connectors.errors import InputError
 from connectors.feed.protocols import Source
+from connectors.feed.status import FeedStatus
 from connectors.io.lines import input_errors
 from erelong_protocol.facts import QueueRow, Resources
 from erelong_protocol.families import fold, fold_attribute, step_of
@@ -192,8 +193,8 @@ class Pseudonymised:
         return self._source.caught_up
 
     @property
-    def rejected(self) -> int:
-        return self._source.rejected
+    def status(self) -> FeedStatus:
+        return self._source.status
 
     def next_batch(self) -> list[Event]:
         return list(map(self._pseudonyms.event, self._source.next_batch()))

@@ -17,6 +17,7 @@ from connectors import dcsim
 from connectors.errors import InputError
 from connectors.feed.migration import migrate
 from connectors.feed.state import position_errors
+from connectors.feed.status import FeedStatus
 from connectors.htcondor.formats import FORMATS as HTCONDOR_FORMATS
 from connectors.parsing.options import ReadOptions
 from connectors.slurm.config import AbsentError, ConfigWatcher
@@ -187,8 +188,8 @@ class SiteSource:
         return self._feed.caught_up and self._held is None
 
     @property
-    def rejected(self) -> int:
-        return self._feed.rejected
+    def status(self) -> FeedStatus:
+        return self._feed.status._replace(cluster=self._identity.cluster or "")
 
     def next_batch(self) -> list[Event]:
         kind = "slurm" if self._polled else _scheduler_kind(self._feed.formats)

@@ -6,10 +6,10 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import orjson
 
@@ -20,7 +20,7 @@ from connectors.kafka.config import Brokers
 from connectors.kafka.producer import Producer
 from connectors.kafka.topics import Topics
 from erelong_protocol.codec import encode
-from erelong_protocol.records import Event, RecordError
+from erelong_protocol.records import Event, Kind, RecordError
 from erelong_protocol.texts import detach
 
 log = logging.getLogger(__name__)
@@ -42,6 +42,28 @@ POSITION_FILE = "position.json"
 _SCRIPT_REPEAT_SECONDS = 3600
 
 
+class PublisherStats:
+    """What `publish` has done so far, for another thread to read. `events` counts those confirmed, by kind."""
+
+    def __init__(self) -> None:
+        self.source: Source | None = None
+        self.events: dict[str, int] = dict.fromkeys(get_args(Kind), 0)
+        self._waiting_since: float | None = None
+
+    @property
+    def wait_seconds(self) -> float:
+        since = self._waiting_since
+        return 0 if since is None else time.monotonic() - since
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        self._waiting_since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._waiting_since = None
+
+
 def publish(
     open_source: Callable[[dict[str, Any] | None], Source],
     brokers: Brokers,
@@ -51,36 +73,41 @@ def publish(
     once: bool,
     stop: threading.Event,
     check: Callable[[Event], None] = lambda _: None,
+    stats: PublisherStats | None = None,
 ) -> int:
     """Send a source's events until `stop` is set or, with `once`, until it has no more. Returns how many were sent.
 
     An outage is waited out, except at the start with `once`. After a crash, the last events may be sent again,
     under the same numbers. `check` may refuse the first event with a `RecordError`, before anything is sent.
     """
+    stats = stats or PublisherStats()
     with lock_state_dir(state_dir), ExitStack() as resources:
         position_file = PositionFile(state_dir / POSITION_FILE)
         producer = resources.enter_context(closing(Producer(brokers, topics, stop)))
         if once:
             producer.connect()
-        source = resources.enter_context(closing(open_source(position_file.position)))
+        source = stats.source = resources.enter_context(closing(open_source(position_file.position)))
         resources.callback(position_file.store)
         scripts = _SentTexts()
 
         sent, busy_until, first_position = 0, 0.0, position_file.position
         while not stop.is_set():
             began, events = time.monotonic(), source.next_batch()
-            # Scripts go first, so that whoever reads of a job finds its script.
-            if not producer.send(topics.scripts, scripts.new(events), ordered=False):
-                break
-            if events and not sent:
-                try:
-                    check(events[0])
-                except RecordError:
-                    # Back to the first position, so that it can start again under another name.
-                    position_file.update(first_position or {}, after_events=False)
-                    raise
-            if not producer.send(topics.events, list(messages(events)), ordered=True):
-                break
+            with stats.waiting():
+                # Scripts go first, so that whoever reads of a job finds its script.
+                if not producer.send(topics.scripts, scripts.new(events), ordered=False):
+                    break
+                if events and not sent:
+                    try:
+                        check(events[0])
+                    except RecordError:
+                        # Back to the first position, so that it can start again under another name.
+                        position_file.update(first_position or {}, after_events=False)
+                        raise
+                if not producer.send(topics.events, list(messages(events)), ordered=True):
+                    break
+            for event in events:
+                stats.events[event.kind] += 1
             sent += len(events)
             position_file.update(source.snapshot(), after_events=bool(events))
             if once and source.caught_up:

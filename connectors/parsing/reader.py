@@ -46,6 +46,7 @@ class Reader:
         self.strict = True
         self.lines = 0
         """How many lines `read` has taken."""
+        self.has_records = False
         self.format: str | None = saved["format"] if saved else options.format
         self.path, self._options, self._reject = path, options, reject
         self._preamble: list[tuple[str, int]] = []
@@ -74,10 +75,12 @@ class Reader:
         if self._preamble:
             self._reject_preamble()
         try:
-            return self._parser.flush(final=final) if self._parser else ()
+            records = self._parser.flush(final=final) if self._parser else ()
         except FormatError as error:
             self._fail(error.line or 1, str(error))
             return ()
+        self.has_records |= bool(records)
+        return records
 
     def snapshot(self) -> dict[str, Any] | None:
         return {"format": self.format, "parser": self._parser.snapshot()} if self._parser else None
@@ -97,10 +100,12 @@ class Reader:
 
     def _parse(self, parser: Parser, text: str, line: int) -> Sequence[Record]:
         try:
-            return parser.feed(text, line)
+            records = parser.feed(text, line)
         except FormatError as error:
             self._fail(error.line or line, str(error))
             return ()
+        self.has_records |= bool(records)
+        return records
 
     def _detect(self, text: str, line: int) -> Sequence[Record]:
         if not text.strip():

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from connectors.errors import Rejected
+from connectors.feed.status import SourceStatus
 from connectors.io.lines import input_errors, read_lines
 from connectors.jobs.attempt import ENDED, JobAttempt
 from connectors.parsing.format import Record
@@ -47,6 +48,8 @@ class FileState(Struct, kw_only=True):
     opened_at: float = 0
     modified_ns: int = 0
     """The file's modification time when it was last looked at."""
+    is_silent: bool = False
+    """Whether it has yet to give a record."""
 
 
 def contains_position(path: Path, saved: FileState) -> bool:
@@ -99,6 +102,10 @@ class FollowedFile:
     def caught_up(self) -> bool:
         return self.tail.at_end and (self.unflushed_at is None or self.state.lines > self.backlog_lines)
 
+    @property
+    def status(self) -> SourceStatus:
+        return SourceStatus(self.state.is_silent and not self.reader.has_records, self.tail.gaps, self.tail.last_gap_at)
+
     def number(self, record: Record) -> int:
         """The sequence number of the next event from a record."""
         self.state.sequence = max(self.state.sequence + 1, record.line * _EVENTS_PER_LINE)
@@ -126,7 +133,9 @@ class FollowedFile:
         return None
 
     def save(self) -> FileState:
-        return replace(self.state, position=self.tail.position, reader=self.reader.snapshot())
+        return replace(
+            self.state, position=self.tail.position, reader=self.reader.snapshot(), is_silent=self.status.is_silent
+        )
 
     def _take_early(self) -> list[JobAttempt]:
         """What sacct's parser need not hold back: only the last row can gain steps, and only if it has ended."""

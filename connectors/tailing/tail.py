@@ -45,6 +45,7 @@ class Tail:
         self.at_end = False
         self.gaps = 0
         """How many times lines may have been missed."""
+        self.last_gap_at = 0.0
         self.lost = False
         """Whether the saved position could not be found again."""
         self.moved = False
@@ -306,7 +307,7 @@ class Tail:
             self._previous = None
 
     def _report_gap(self, cause: str) -> None:
-        self.gaps += 1
+        self.gaps, self.last_gap_at = self.gaps + 1, time.time()
         log.warning("%s %s. Lines may have been missed.", self.path, cause)
 
     def _warn_of_copy(self) -> None:

@@ -16,5 +16,19 @@ receivers:
 inhibit_rules:
   # While a cluster's feed is stalled, mute the alerts about its forecasts.
   - source_matchers: [alertname="ErelongFeedStalled"]
-    target_matchers: [service="erelong", severity="warning"]
+    target_matchers: [service="erelong", severity="warning", source=""]
+    equal: [cluster]
+  # A drift of outcomes comes first and says where. The slower kinds would tell of the same change again.
+  - source_matchers: [alertname="ErelongOutcomeDrift"]
+    target_matchers: [alertname=~"ErelongErrorDrift|ErelongForecastDrift"]
+    equal: [cluster, target]
+  # In the rest, an alert that names a cause mutes the one about its symptom.
+  - source_matchers: [alertname="ErelongPollerFailing"]
+    target_matchers: [alertname="ErelongFeedStalled"]
+    equal: [cluster]
+  - source_matchers: [alertname=~"ErelongPollerFailing|ErelongPublishStalled"]
+    target_matchers: [alertname="ErelongSourceSilent"]
+    equal: [instance]
+  - source_matchers: [alertname="ErelongSourceSilent"]
+    target_matchers: [alertname="ErelongNoJobs"]
     equal: [cluster]

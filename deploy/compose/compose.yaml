@@ -22,6 +22,9 @@ x-login: &login
   ERELONG_KAFKA_USER: erelong
   ERELONG_KAFKA_PASSWORD: ${ERELONG_KAFKA_PASSWORD:?put a password in deploy/compose/.env, as docs/deploy.md shows}
 
+x-token: &token
+  ERELONG_READ_TOKEN: ${ERELONG_READ_TOKEN:?put a token in deploy/compose/.env, as docs/deploy.md shows}
+
 x-health: &health
   interval: 30s
   timeout: 15s
@@ -61,8 +64,7 @@ services:
     <<: *erelong
     command: [worker, --brokers, "kafka:19092", --state, /var/lib/erelong/state, --listen, "0.0.0.0:8642"]
     environment:
-      <<: *login
-      ERELONG_READ_TOKEN: ${ERELONG_READ_TOKEN:?put a token in deploy/compose/.env, as docs/deploy.md shows}
+      <<: [*login, *token]
       ERELONG_OPERATOR_TOKEN: ${ERELONG_OPERATOR_TOKEN:-}
     volumes: ["worker:/var/lib/erelong"]
     ports: ["127.0.0.1:8642:8642"]
@@ -81,7 +83,9 @@ services:
   trainer:
     <<: *erelong
     command: [trainer, --brokers, "kafka:19092"]
-    environment: *login
+    environment:
+      <<: [*login, *token]
+      ERELONG_METRICS_LISTEN: 0.0.0.0:8644
     volumes: ["trainer:/var/lib/erelong"]
     depends_on:
       kafka: {condition: service_healthy}
@@ -99,7 +103,8 @@ services:
     command:
       [connect, /var/lib/erelong/sacct.psv, --brokers, "kafka:19092", --state, /var/lib/erelong/state]
     environment:
-      <<: *login
+      <<: [*login, *token]
+      ERELONG_METRICS_LISTEN: 0.0.0.0:8643
       ERELONG_CLUSTER: demo
       ERELONG_TIMEZONE: UTC
     volumes: ["feed:/var/lib/erelong"]
@@ -116,10 +121,12 @@ services:
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=90d
       - --web.external-url=http://127.0.0.1:9090
+      - --web.user-assets=/etc/prometheus/assets
     secrets: [read-token] # Compose copies it in, so this container can't be read-only
     volumes:
       - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ../prometheus/rules.yml:/etc/prometheus/rules.yml:ro
+      - ../../streams/http/assets:/etc/prometheus/assets:ro
       - prometheus:/prometheus
     ports: ["127.0.0.1:9090:9090"]
     healthcheck:
@@ -148,6 +155,7 @@ services:
     image: grafana/grafana:12.3.1
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?put a password in deploy/compose/.env, as docs/deploy.md shows}
+      GF_SERVER_ROOT_URL: http://127.0.0.1:3000/ # for the links in its notifications
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
     volumes:

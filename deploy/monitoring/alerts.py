@@ -36,10 +36,6 @@ class Alert:
     severity: Literal["warning", "critical"] = "warning"
 
     @property
-    def annotations(self) -> dict[str, str]:
-        return {"summary": self.summary, "runbook": f"docs/runbook.md#{self.name.lower()}"}
-
-    @property
     def labels(self) -> dict[str, str]:
         return {"service": "erelong", "severity": self.severity}
 
@@ -53,9 +49,9 @@ class Alert:
         return "\n".join(lines)
 
 
-def _held(series: str, over: str = "max_over_time") -> str:
+def _held(series: str, over: str = "max_over_time", by: str = "cluster, target") -> str:
     """A series by cluster and target. Its value is held through a restart or a takeover, so that no alert repeats."""
-    return f"max by (cluster, target) ({over}({series}[15m]))"
+    return f"max by ({by}) ({over}({series}[15m]))"
 
 
 def _latest(series: str) -> str:
@@ -74,7 +70,17 @@ def _drift(kind: str, summary: str) -> Alert:
     )
 
 
+def _by_source(name: str) -> str:
+    return f"max by (instance, cluster, source) (erelong_source_{name})"
+
+
+def _accepted(name: str) -> str:
+    return f'increase(erelong_{name}_total{{kind=~"{_JOB_KINDS}"}}[1h])'
+
+
 _CLUSTER, _TARGET, _INSTANCE = "{{ $labels.cluster }}", "{{ $labels.target }}", "{{ $labels.instance }}"
+_SOURCE = f"{{{{ $labels.source }}}} of {_INSTANCE}"
+_IN_PARTITION = "{{ with $labels.partition }} in the partition {{ . }}{{ end }}"
 _UP = 'up{job=~"erelong.*"}'
 _JOB_KINDS = "submitted|held|eligible|changed|started|ended|withdrawn"
 FEED = f'kind=~"{_JOB_KINDS}|tick"'
@@ -83,12 +89,20 @@ FEED = f'kind=~"{_JOB_KINDS}|tick"'
 `capacity` and `site` are left out too, since a connector may send those though its log is dead.
 """
 _REJECTED = "sum by (instance) (increase(erelong_rejected_records_total[1h]))"
-_ACCEPTED = f'sum by (instance) (increase(erelong_events_total{{kind=~"{_JOB_KINDS}"}}[1h]))'
+_ACCEPTED = f"sum by (instance) ({_accepted('events')} or {_accepted('published_events')})"
 """Jobs' events only: the load samples of many nodes would hide a log that can't be read at all."""
 _LIVE_SAMPLE = SampleSize(_latest("erelong_live_samples"), MIN_LIVE_SAMPLES)
 _CATCHING_UP = "on (cluster) erelong_catching_up == 1"
 
 ALERTS = (
+    Alert(
+        name="ErelongOutcomeDrift",
+        summary=f"Jobs{_IN_PARTITION} on {_CLUSTER} have changed: their {_TARGET} is unlike what was forecast.",
+        measure=_held('erelong_drifting{kind="outcome"}', by="cluster, target, partition"),
+        comparison=">",
+        threshold=0,
+        minutes=0,  # the engine has already weighed the evidence
+    ),
     _drift("error", f"The error in {_TARGET} has risen on {_CLUSTER}, and stayed up."),
     _drift("forecast", f"The forecasts of {_TARGET} on {_CLUSTER} are unlike those of the weeks before."),
     Alert(
@@ -110,6 +124,16 @@ ALERTS = (
         sample=_LIVE_SAMPLE,
     ),
     Alert(
+        name="ErelongLosingToScheduler",
+        summary=f"On {_CLUSTER}, the scheduler's own estimates of when jobs will start are better than erelong's.",
+        measure=" - ".join(_latest(f'erelong_log_error{{model="{model}"}}') for model in ("paired", "scheduler")),
+        comparison=">",
+        threshold=MAX_LOSS,
+        minutes=360,  # these means are over the latest questions, which one burst of jobs can fill
+        sample=SampleSize(_latest("erelong_compared_total"), MIN_LIVE_SAMPLES),
+        unless=_CATCHING_UP,
+    ),
+    Alert(
         name="ErelongFeedStalled",
         summary=f"No event has come from {_CLUSTER} for 15 minutes, not even a tick.",
         measure=f"sum by (cluster) (changes(erelong_events_total{{{FEED}}}[10m]))",
@@ -127,6 +151,42 @@ ALERTS = (
         comparison="<",
         threshold=1,
         minutes=30,
+    ),
+    Alert(
+        name="ErelongSourceSilent",
+        summary=f"The source {_SOURCE} has never given an event.",
+        measure=_by_source("silent"),
+        comparison=">",
+        threshold=0,
+        minutes=30,
+    ),
+    Alert(
+        name="ErelongLogGap",
+        summary=f"Lines may have been missed in {_SOURCE}.",
+        # Most gaps are found at a start, before the first scrape, where `increase` would not see them.
+        measure=f"time() - {_by_source('last_gap_timestamp_seconds')}",
+        comparison="<",
+        threshold=3600,
+        minutes=0,
+        sample=SampleSize(_by_source("gaps_total"), 1),
+    ),
+    Alert(
+        name="ErelongPollerFailing",
+        summary=f"The poller {_SOURCE} has had no answer from Slurm for 5 minutes.",
+        measure=_by_source("failing"),
+        comparison=">",
+        threshold=0,
+        minutes=5,
+        severity="critical",
+    ),
+    Alert(
+        name="ErelongPublishStalled",
+        summary=f"The connector {_INSTANCE} has waited for Kafka for 10 minutes.",
+        measure="max by (instance) (erelong_publish_wait_seconds)",
+        comparison=">",
+        threshold=600,
+        minutes=0,
+        severity="critical",
     ),
     Alert(
         name="ErelongEngineStuck",
@@ -171,7 +231,8 @@ ALERTS = (
     ),
     Alert(
         name="ErelongDown",
-        summary="Prometheus has not reached erelong for 10 minutes.",
+        # The process that serves the runbook may be the one that is down.
+        summary="Prometheus has not reached erelong for 10 minutes. See its Targets page, and then erelong's log.",
         # With service discovery, a dead target is not down but gone.
         measure=f"{_UP} or 0 * (count by (job) (last_over_time({_UP}[1d])) unless count by (job) ({_UP}))",
         comparison="<",

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import yaml
 
+from deploy.monitoring import runbook
 from deploy.monitoring.alerts import ALERTS, Alert
-from deploy.monitoring.grafana import dashboard_of, rule_of
+from deploy.monitoring.grafana import dashboard_of, rule_of, runbook_dashboard
 from deploy.monitoring.panels import DASHBOARDS
 
 DEPLOY = Path(__file__).parent.parent
@@ -19,13 +20,12 @@ _NOTICE = "# Written by `python -m deploy.monitoring`, from deploy/monitoring/al
 def generated() -> dict[Path, str]:
     for_prometheus = {"groups": [{"name": "erelong", "rules": [_prometheus_rule(alert) for alert in ALERTS]}]}
     group = {"orgId": 1, "name": "erelong", "folder": "erelong", "interval": "1m", "rules": list(map(rule_of, ALERTS))}
+    boards = [*map(dashboard_of, DASHBOARDS), runbook_dashboard()]
     return {
+        DEPLOY.parent / "streams/http/assets/runbook.html": runbook.page(),
         DEPLOY / "prometheus/rules.yml": _yaml(for_prometheus),
         DEPLOY / "grafana/provisioning/alerting/erelong.yml": _yaml({"apiVersion": 1, "groups": [group]}),
-    } | {
-        DEPLOY / f"grafana/dashboards/{board.uid}.json": json.dumps(dashboard_of(board), indent=2) + "\n"
-        for board in DASHBOARDS
-    }
+    } | {DEPLOY / f"grafana/dashboards/{board['uid']}.json": json.dumps(board, indent=2) + "\n" for board in boards}
 
 
 def _prometheus_rule(alert: Alert) -> dict[str, object]:
@@ -34,7 +34,7 @@ def _prometheus_rule(alert: Alert) -> dict[str, object]:
         "expr": alert.guarded(f"({alert.measure}) {alert.comparison} {alert.threshold}"),
         "for": f"{alert.minutes}m",
         "labels": alert.labels,
-        "annotations": alert.annotations,
+        "annotations": {"summary": alert.summary, "runbook_url": runbook.prometheus_link(alert.name)},
     }
 
 

@@ -6,13 +6,14 @@ import json
 from string import ascii_uppercase
 from typing import Any
 
-from grafana_foundation_sdk.builders import alerting, dashboard, expr, prometheus, timeseries
+from grafana_foundation_sdk.builders import alerting, dashboard, expr, prometheus, text, timeseries
 from grafana_foundation_sdk.builders import common as options
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import alerting as alerting_models
 from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.common import DataSourceRef, GraphThresholdsStyleMode
 
+from deploy.monitoring import runbook
 from deploy.monitoring.alerts import Alert
 from deploy.monitoring.panels import Chart, Dashboard
 
@@ -24,15 +25,11 @@ _CHOSEN_SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
 
 
 def dashboard_of(board: Dashboard) -> dict[str, Any]:
-    siblings = dashboard.DashboardLink("erelong").type(models.DashboardLinkType.DASHBOARDS).tags(["erelong"])
     built = (
-        dashboard.Dashboard(board.title)
-        .uid(board.uid)
-        .tags(["erelong"])
+        _blank(board.uid, board.title)
         .time("now-6h", "now")
         .refresh("1m")
         .tooltip(models.DashboardCursorSync.CROSSHAIR)
-        .link(siblings.include_vars(True).keep_time(True))
         .with_variable(dashboard.DatasourceVariable("datasource").label("data source").type("prometheus"))
     )
     for label, (series, default) in board.variables.items():
@@ -42,6 +39,22 @@ def dashboard_of(board: Dashboard) -> dict[str, Any]:
         built.with_variable(variable.refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED))
     for number, chart in enumerate(board.charts, 1):
         built.with_panel(_panel(chart).id(number))
+    return _finished(built)
+
+
+def runbook_dashboard() -> dict[str, Any]:
+    built = _blank(runbook.DASHBOARD_UID, "erelong: runbook")
+    for number, (title, markdown) in enumerate(runbook.entries().items(), 1):
+        built.with_panel(text.Panel().id(number).title(title).content(markdown).span(12).height(12))
+    return _finished(built)
+
+
+def _blank(uid: str, title: str) -> dashboard.Dashboard:
+    siblings = dashboard.DashboardLink("erelong").type(models.DashboardLinkType.DASHBOARDS).tags(["erelong"])
+    return dashboard.Dashboard(title).uid(uid).tags(["erelong"]).link(siblings.include_vars(True).keep_time(True))
+
+
+def _finished(built: dashboard.Dashboard) -> dict[str, Any]:
     plain = _plain(built.build())
     # The SDK puts every link in the controls menu, where some Grafana 12 releases don't draw links to dashboards.
     del plain["links"][0]["placement"]
@@ -86,7 +99,7 @@ def rule_of(alert: Alert) -> dict[str, Any]:
         .for_val(f"{alert.minutes}m")
         .no_data_state("OK")
         .exec_err_state("Error")
-        .annotations(alert.annotations)
+        .annotations({"summary": alert.summary, "runbook_url": runbook.grafana_link(alert.name)})
         .labels(alert.labels)
     )
     # The SDK builds rules for the HTTP API. In a file, these three belong to the group.

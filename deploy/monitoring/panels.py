@@ -48,9 +48,21 @@ def _current(title: str, metric: str) -> list[Chart]:
     ]
 
 
+def _by_partition(metric: str) -> dict[str, str]:
+    """The chosen target's outcomes: a line for each partition, and one for the whole cluster."""
+    query = _of(metric, "partition", _TARGET, 'kind="outcome"')
+    return {"{{partition}}": f'label_replace({query}, "partition", "(whole cluster)", "partition", "")'}
+
+
+def _latency(share: float) -> str:
+    buckets = "sum by (route, le) (rate(erelong_http_request_duration_seconds_bucket[$__rate_interval]))"
+    return f"histogram_quantile({share}, {buckets})"
+
+
 _TARGET = 'target="$target"'
 _CLUSTER: dict[str, tuple[str, str | None]] = {"cluster": ("erelong_forecasts_total", None)}
 _SHARD = "shard {{shard}}"
+_SOURCE = "{{instance}} {{source}}"
 
 _FORECASTS = [
     *_current("Wait", "forecast_wait_seconds"),
@@ -64,13 +76,25 @@ _FORECASTS = [
 ]
 _ACCURACY = [
     Chart(
+        "Drift of the outcomes, by partition",
+        "The evidence that jobs are unlike their forecasts. A drift begins at 1.",
+        _by_partition("drift_score"),
+        line=1,
+    ),
+    Chart(
+        "Partitions whose outcomes are drifting",
+        "1 while ErelongOutcomeDrift fires. erelong's own page says what changed, and since when.",
+        _by_partition("drifting"),
+    ),
+    Chart(
         "Error of erelong, its members and the baselines",
         "Mean absolute log error over about 500 jobs. 0.7 is a factor of two. The baselines are last2 and limit.",
         {"{{model}}": _of("log_error", "model", _TARGET)},
     ),
     Chart(
         "Error of a waiting job's start, against the scheduler's own estimate",
-        "Mean absolute log error of the time left. paired is erelong on the questions that both answered.",
+        "Mean absolute log error of the time left. paired is erelong on the questions that both answered, and "
+        "ErelongLosingToScheduler compares it with scheduler.",
         {
             "{{model}}": _of(
                 "log_error", "model", 'target="remaining_wait_seconds"', 'model=~"erelong|paired|scheduler"'
@@ -157,8 +181,65 @@ _SERVICE = [
         "Those that are open, and those closed by force each second.",
         {"{{instance}}": "erelong_connections", "dropped, {{cause}}": _rate("dropped_connections", "cause")},
     ),
+    Chart("HTTP requests", "By route.", {"{{route}}": _rate("http_requests", "route")}, "reqps"),
+    Chart(
+        "HTTP answers and errors",
+        "By status. 500 is a fault in erelong, 503 means catching up or moving, and 499 that the client left.",
+        {"{{status}}": _rate("http_requests", "status")},
+        "reqps",
+    ),
+    *(
+        Chart(f"HTTP latency, p{level}", "Until the answer is ready.", {"{{route}}": _latency(level / 100)}, "s")
+        for level in (50, 99)
+    ),
     Chart("Memory", "Resident, by process.", {"{{instance}}": "erelong_process_resident_memory_bytes"}, "bytes"),
     Chart("CPU", "Cores in use, by process.", {"{{instance}}": _rate("process_cpu_seconds", "instance")}),
+]
+_SOURCES = [
+    Chart(
+        "Sources that have never given an event",
+        "Logs are numbered in the order in which they were given. ErelongSourceSilent fires after half an hour at 1.",
+        {_SOURCE: "erelong_source_silent"},
+    ),
+    Chart(
+        "Gaps in the logs",
+        "Times that lines may have been missed, since the process started. Each raises ErelongLogGap.",
+        {_SOURCE: "erelong_source_gaps_total"},
+    ),
+    Chart(
+        "Failing polls",
+        "failing is 1 until a poll works again, and ErelongPollerFailing fires after 5 minutes of that.",
+        {
+            f"failing, {_SOURCE}": "erelong_source_failing",
+            f"failures in an hour, {_SOURCE}": "increase(erelong_source_failures_total[1h])",
+        },
+    ),
+    Chart(
+        "Events published",
+        "What Kafka has confirmed to each connector.",
+        {"{{instance}}": _rate("published_events", "instance")},
+        "ops",
+    ),
+    Chart(
+        "Waiting for Kafka",
+        "How long each connector's present batch has waited. ErelongPublishStalled fires after 10 minutes.",
+        {"{{instance}}": "erelong_publish_wait_seconds"},
+        "s",
+    ),
+    Chart(
+        "Training requests",
+        "Those that wait, and the last hour's by result. kept means that the current model did better.",
+        {
+            "waiting": "sum(erelong_trainer_waiting_requests)",
+            "{{result}}": "sum by (result) (increase(erelong_trainer_requests_total[1h]))",
+        },
+    ),
+    Chart(
+        "Trainer busy",
+        "The share of the last hour that it spent on fitting.",
+        {"{{instance}}": "rate(erelong_trainer_fit_seconds_total[1h])"},
+        "percentunit",
+    ),
 ]
 
 DASHBOARDS = (
@@ -170,4 +251,5 @@ DASHBOARDS = (
         _ACCURACY,
     ),
     Dashboard("erelong-service", "erelong: service", {}, _SERVICE),
+    Dashboard("erelong-sources", "erelong: sources and trainer", {}, _SOURCES),
 )

@@ -5,8 +5,37 @@ rule_files: [rules.yml]
 evaluation_interval: 1m
 
 tests:
-  - name: drift of each kind fires by itself, with enough samples
+  - name: a drift of outcomes fires at once, names its partition, and links to a service that is up
     interval: 1m
+    input_series:
+      - {series: 'erelong_drifting{cluster="c", target="t", kind="outcome", partition="gpu"}', values: 0x9 1x9 0x20}
+      - {series: 'erelong_drifting{cluster="c", target="t", kind="outcome", partition="cpu"}', values: 0x40}
+      - {series: 'erelong_drifting{cluster="c", target="t", kind="outcome"}', values: 0x40}
+      - {series: 'erelong_drifting{cluster="all", target="t", kind="outcome"}', values: 0x9 1x9 0x20}
+      - {series: 'erelong_clusters{instance="a:8642"}', values: 1x4 stale}
+      - {series: 'erelong_clusters{instance="b:8642"}', values: 1x40}
+    promql_expr_test:
+      - {expr: &firing 'count by (alertname, cluster) (ALERTS{alertstate="firing"})', eval_time: 9m}
+      - {expr: *firing, eval_time: 40m}
+      - expr: count by (alertname) (ALERTS)
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="ErelongOutcomeDrift"}', value: 2}]
+    alert_rule_test:
+      - alertname: ErelongOutcomeDrift
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {cluster: c, target: t, partition: gpu, service: erelong, severity: warning}
+            exp_annotations:
+              summary: "Jobs in the partition gpu on c have changed: their t is unlike what was forecast."
+              runbook_url: http://b:8642/runbook#erelongoutcomedrift
+          - exp_labels: {cluster: all, target: t, service: erelong, severity: warning}
+            exp_annotations:
+              summary: "Jobs on all have changed: their t is unlike what was forecast."
+              runbook_url: http://b:8642/runbook#erelongoutcomedrift
+
+  - name: each slower kind of drift fires by itself, with enough samples, and links to the site's own address
+    interval: 1m
+    external_labels: {erelong_runbook: "https://portal/erelong/runbook"}
     input_series:
       - {series: 'erelong_drifting{cluster="worse", target="t", kind="error"}', values: 0x9 1x9 0x20}
       - {series: 'erelong_drift_samples{cluster="worse", target="t", kind="error"}', values: 240x40}
@@ -20,7 +49,7 @@ tests:
       - {series: 'erelong_drift_samples{cluster="history", target="t", kind="error"}', values: 500x40}
       - {series: 'erelong_drifts_total{cluster="history", target="t", kind="error"}', values: 0+1x40}
     promql_expr_test:
-      - {expr: &firing 'count by (alertname, cluster) (ALERTS{alertstate="firing"})', eval_time: 9m}
+      - {expr: *firing, eval_time: 9m}
       - expr: *firing
         eval_time: 10m
         exp_samples:
@@ -34,7 +63,7 @@ tests:
           - exp_labels: {cluster: worse, target: t, service: erelong, severity: warning}
             exp_annotations:
               summary: The error in t has risen on worse, and stayed up.
-              runbook: docs/runbook.md#erelongerrordrift
+              runbook_url: https://portal/erelong/runbook#erelongerrordrift
 
   - name: a drift stays one unbroken alert while its cluster moves to another worker and catches up
     interval: 1m
@@ -71,6 +100,27 @@ tests:
         exp_samples:
           - {labels: '{alertname="ErelongCoverageLost", cluster="narrow"}', value: 1}
           - {labels: '{alertname="ErelongLosingToBaseline", cluster="losing"}', value: 1}
+
+  - name: losing to the scheduler needs a margin, six hours and a sample
+    interval: 1m
+    input_series:
+      - {series: 'erelong_log_error{cluster="losing", target="t", model="paired"}', values: 1.1x370}
+      - {series: 'erelong_log_error{cluster="losing", target="t", model="scheduler"}', values: 1x370}
+      - {series: 'erelong_compared_total{cluster="losing", target="t"}', values: 400x370}
+      - {series: 'erelong_log_error{cluster="close", target="t", model="paired"}', values: 1.04x370}
+      - {series: 'erelong_log_error{cluster="close", target="t", model="scheduler"}', values: 1x370}
+      - {series: 'erelong_compared_total{cluster="close", target="t"}', values: 400x370}
+      - {series: 'erelong_log_error{cluster="burst", target="t", model="paired"}', values: 1x9 2x300 1x60}
+      - {series: 'erelong_log_error{cluster="burst", target="t", model="scheduler"}', values: 1x370}
+      - {series: 'erelong_compared_total{cluster="burst", target="t"}', values: 400x370}
+      - {series: 'erelong_log_error{cluster="small", target="t", model="paired"}', values: 3x370}
+      - {series: 'erelong_log_error{cluster="small", target="t", model="scheduler"}', values: 1x370}
+      - {series: 'erelong_compared_total{cluster="small", target="t"}', values: 399x370}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 359m}
+      - expr: *firing
+        eval_time: 370m
+        exp_samples: [{labels: '{alertname="ErelongLosingToScheduler", cluster="losing"}', value: 1}]
 
   - name: a dead feed is distinguished from an idle cluster, a restart, a move, and a producer that never ticks
     interval: 1m
@@ -125,6 +175,42 @@ tests:
           - {labels: '{alertname="ErelongNoJobs", job="erelong-empty"}', value: 1}
           - {labels: '{alertname="ErelongNoJobs", cluster="blind"}', value: 1}
 
+  - name: a silent source, a failing poller and a wait for Kafka fire only once they last
+    interval: 1m
+    input_series:
+      - {series: 'erelong_source_silent{instance="misspelt", source="log-2"}', values: 1x40}
+      - {series: 'erelong_source_silent{instance="misspelt", source="log-1"}', values: 0x40}
+      - {series: 'erelong_source_silent{instance="late", source="log-1"}', values: 1x25 0x14}
+      - {series: 'erelong_source_failing{instance="broken", source="sacct"}', values: 0x9 1x30}
+      - {series: 'erelong_source_failing{instance="restarted", source="sacct"}', values: 0x9 1x3 0x9 1x3 0x12}
+      - {series: 'erelong_publish_wait_seconds{instance="cut-off"}', values: 0+60x40}
+      - {series: 'erelong_publish_wait_seconds{instance="restarted"}', values: 0+60x8 0x31}
+    promql_expr_test:
+      - expr: count by (alertname, instance, source) (count_over_time(ALERTS{alertstate="firing"}[1d]))
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="ErelongSourceSilent", instance="misspelt", source="log-2"}', value: 1}
+          - {labels: '{alertname="ErelongPollerFailing", instance="broken", source="sacct"}', value: 1}
+          - {labels: '{alertname="ErelongPublishStalled", instance="cut-off"}', value: 1}
+
+  - name: a gap fires for an hour, also if it was found before the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'erelong_source_gaps_total{instance="truncated", source="log-1"}', values: 0x9 1x70}
+      - {series: 'erelong_source_last_gap_timestamp_seconds{instance="truncated", source="log-1"}', values: 0x9 590x70}
+      - {series: 'erelong_source_gaps_total{instance="restarted", source="log-1"}', values: _x10 1x70}
+      - {series: 'erelong_source_last_gap_timestamp_seconds{instance="restarted", source="log-1"}', values: _x10 590x70}
+      - {series: 'erelong_source_gaps_total{instance="whole", source="log-1"}', values: 0x80}
+      - {series: 'erelong_source_last_gap_timestamp_seconds{instance="whole", source="log-1"}', values: 0x80}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m}
+      - {expr: *firing, eval_time: 70m}
+      - expr: *ever
+        eval_time: 80m
+        exp_samples:
+          - {labels: '{alertname="ErelongLogGap", instance="truncated"}', value: 1}
+          - {labels: '{alertname="ErelongLogGap", instance="restarted"}', value: 1}
+
   - name: an engine is stuck after a quarter of an hour in one step
     interval: 1m
     input_series:
@@ -145,6 +231,8 @@ tests:
       - {series: 'erelong_rejected_records_total{instance="few", stage="log"}', values: 0x69 5x30}
       - {series: 'erelong_rejected_records_total{instance="huge", stage="log"}', values: 0+1x100}
       - {series: 'erelong_events_total{instance="huge", cluster="b", kind="ended"}', values: 0+1000x100}
+      - {series: 'erelong_rejected_records_total{instance="connector", stage="log"}', values: 0+1x100}
+      - {series: 'erelong_published_events_total{instance="connector", kind="ended"}', values: 0+1000x100}
       - {series: 'erelong_rejected_records_total{instance="started", stage="log"}', values: 0 900x99}
       - {series: 'erelong_process_start_time_seconds{instance="started"}', values: 0x100}
       - {series: 'erelong_rejected_records_total{instance="behind", stage="event"}', values: 0x69 0+50x9 450x20}
@@ -194,8 +282,9 @@ tests:
         eval_time: 50m
         exp_samples: [{labels: '{alertname="ErelongCheckpointStale", instance="failing"}', value: 1}]
 
-  - name: down is unreachable or gone, and not restarted or replaced
+  - name: down is unreachable or gone, and not restarted or replaced, and links to Prometheus's own copy
     interval: 1m
+    external_url: http://prometheus:9090
     input_series:
       - {series: 'up{job="erelong", instance="dead"}', values: 1x4 0x25}
       - {series: 'up{job="erelong", instance="restarted"}', values: 1x4 0x7 1x17}
@@ -208,3 +297,13 @@ tests:
         exp_samples:
           - {labels: '{alertname="ErelongDown", job="erelong", instance="dead"}', value: 1}
           - {labels: '{alertname="ErelongDown", job="erelong-gone"}', value: 1}
+    alert_rule_test:
+      - alertname: ErelongDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: erelong, instance: dead, service: erelong, severity: critical}
+            exp_annotations: &down
+              summary: Prometheus has not reached erelong for 10 minutes. See its Targets page, and then erelong's log.
+              runbook_url: http://prometheus:9090/user/runbook.html#erelongdown
+          - exp_labels: {job: erelong-gone, service: erelong, severity: critical}
+            exp_annotations: *down

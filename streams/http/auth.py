@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-import hmac
 import os
-from ipaddress import ip_address
 from typing import Literal
 
 from aiohttp import web
@@ -13,7 +10,7 @@ from msgspec.structs import replace
 
 from erelong_protocol.codec import decode
 from erelong_protocol.records import RecordError
-from streams.http.access import Access
+from streams.http.access import Access, bearer, is_local_or_ip, is_token
 from streams.http.accounts import Account, account_of
 from streams.http.peers import FORWARDED
 from streams.http.privacy import Caller, Scope
@@ -107,28 +104,16 @@ def _forwarded_for(worker: Caller, header: str) -> Caller:
 
 
 def _bearer(request: web.Request) -> str:
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    return given.strip() if scheme.lower() == "bearer" else ""
+    return bearer(request.headers.get("Authorization", ""))
 
 
 def _has_token(request: web.Request, token: str | None) -> bool:
-    return token is not None and hmac.compare_digest(_digest(_bearer(request)), _digest(token))
+    return token is not None and is_token(request.headers.get("Authorization", ""), token)
 
 
 def _token_needed(name: str) -> RequestError:
     return RequestError(401, f"this needs the {name} token, in the header `Authorization: Bearer TOKEN`")
 
 
-def _digest(token: str) -> bytes:
-    """A hash of fixed length, so that the time that a comparison takes does not reveal the token's length."""
-    return hashlib.sha256(token.encode(errors="replace")).digest()
-
-
 def _host_is_local_or_ip(request: web.Request) -> bool:
-    """A guard against DNS rebinding: a web page can point its own name at loopback, but can't hide that name."""
-    host = request.headers.get("Host", "localhost").lower()
-    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-    try:
-        return name == "localhost" or bool(ip_address(name))
-    except ValueError:
-        return False
+    return is_local_or_ip(request.headers.get("Host", "localhost"))

@@ -13,6 +13,7 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import Struct
 
+from connectors.feed.status import FeedStatus
 from erelong_protocol.advice import AdviceReport
 from erelong_protocol.explanation import Explanation
 from erelong_protocol.messages import (
@@ -46,8 +47,8 @@ class Runner(Protocol):
     """What the routes need of the process that feeds the engines: `serve`, or a worker."""
 
     @property
-    def unreadable(self) -> int:
-        """How many log records never became events."""
+    def feed(self) -> FeedStatus | None:
+        """How its logs and poller are doing, if it has any."""
 
     async def ready(self) -> bool:
         """Whether the backlog is cleared."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
@@ -12,14 +11,14 @@ from typing import cast
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from streams.errors import ServiceError
 from streams.host.engine_thread import EngineThread
 from streams.host.status_cache import StatusCache
-from streams.http.access import Access
+from streams.http.access import Access, cannot_listen, url_of
 from streams.http.auth import authorize
 from streams.http.connections import CONNECTIONS, Connections
 from streams.http.peers import FORWARDED
 from streams.http.replies import errors_as_json
+from streams.http.request_metrics import REQUEST_METRICS, RequestMetrics
 from streams.http.route import Route
 from streams.http.router import ClusterRouter, Runner, open_router
 from streams.http.routes import ROUTES
@@ -33,8 +32,9 @@ async def listening(access: Access, engines: EngineThread, runner: Runner) -> As
     """Serve the routes during the block. Yields the URL, whose port is the real one where 0 was asked for."""
     async with AsyncExitStack() as stack:
         router = await stack.enter_async_context(open_router(access, engines, runner))
-        connections = Connections()
-        app = web.Application(middlewares=[connections.middleware, errors_as_json])
+        connections, requests = Connections(), RequestMetrics()
+        app = web.Application(middlewares=[connections.middleware, requests.middleware, errors_as_json])
+        app[REQUEST_METRICS] = requests
         app[CONNECTIONS], app[STATUS_CACHE] = connections, await stack.enter_async_context(StatusCache(engines))
         for route in ROUTES:
             path = route.path.replace("}", ":[^/]+}")  # aiohttp's own pattern matches no id with a brace in it
@@ -59,11 +59,7 @@ def _authorized(route: Route, access: Access, router: ClusterRouter) -> Handler:
 
 
 async def _bind(stack: AsyncExitStack, connections: Connections, server: web.Server, host: str, port: int) -> str:
-    shown = f"[{host}]" if ":" in host else host
     try:
-        port = await stack.enter_async_context(connections.accepting(server, host, port))
+        return url_of(host, await stack.enter_async_context(connections.accepting(server, host, port)))
     except OSError as error:
-        # Failed look-ups have negative numbers, and their own text.
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
-        raise ServiceError(f"cannot listen on {shown}:{port}: {reason}. Give --listen another address.") from None
-    return f"http://{shown}:{port}"
+        raise cannot_listen((host, port), error, "--listen") from None

@@ -18,6 +18,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from connectors.feed.protocols import Source
+from connectors.feed.status import FeedStatus
 from connectors.io.atomic import lock_state_dir
 from erelong_protocol.records import Event, Forecast, RecordError, Rejection, Site
 from predictors.engine.warmup import warm_up
@@ -82,8 +83,8 @@ class Service:
         self._caught_up = self._stopping = self._got_events = self._looked_for_rules = False
 
     @property
-    def unreadable(self) -> int:
-        return self._source.rejected if self._source else 0
+    def feed(self) -> FeedStatus | None:
+        return self._source.status if self._source else None
 
     async def ready(self) -> bool:
         """Whether the backlog is cleared. What was journalled before this call gets a moment to be applied."""

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaError
+from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from connectors.io.retry import Backoff
 from connectors.kafka.clients import broker_errors, new_consumer, new_producer
@@ -40,6 +41,15 @@ class Trainer:
         self._assembler = ChunkAssembler(max_unfinished=32)
         self._texts = TextTopic(brokers, topics.scripts)
         self._waiting: dict[tuple[str, str], TrainingRequest] = {}
+        registry = self.metrics = CollectorRegistry()
+        self._results = Counter("erelong_trainer_requests", "Training requests handled.", ["result"], registry=registry)
+        for result in ("released", "kept", "failed", "unreadable"):
+            self._results.labels(result)
+        self._fit_seconds = Counter("erelong_trainer_fit_seconds", "Time spent on fitting.", registry=registry)
+        waiting = Gauge(
+            "erelong_trainer_waiting_requests", "Models that wait for a fit or are in one.", registry=registry
+        )
+        waiting.set_function(lambda: len(self._waiting))
 
     def run(self, stop: threading.Event) -> None:
         """Work until `stop` is set."""
@@ -88,6 +98,7 @@ class Trainer:
                         self._waiting[request.cluster, request.model] = request
                     except ValueError as error:
                         log.warning("%s, partition %d, offset %d: skipped: %s", *record[:2], record.offset, error)
+                        self._results.labels("unreadable").inc()
         return got_any
 
     def _fit_and_release(self, producer: KafkaProducer, request: TrainingRequest) -> None:
@@ -97,7 +108,10 @@ class Trainer:
         except Exception as error:
             # With no release, the worker fits it. One with no weights would leave the model stale for good.
             log.warning("%s: could not be fitted here, and is left to the worker: %r", name, error)
+            self._results.labels("failed").inc()
             return
+        finally:
+            self._fit_seconds.inc(time.monotonic() - began)
         sha256 = None
         if weights is not None:
             data, sha256 = to_hashed_bytes(weights)
@@ -105,5 +119,6 @@ class Trainer:
         release = Release(model=request.model, cut=request.round, sha256=sha256)
         event = Event(cluster=request.cluster, time=int(time.time()), kind="release", release=release)
         producer.send(self._topics.events, key=request.cluster.encode(), value=encode(event)).get()
+        self._results.labels("released" if sha256 else "kept").inc()
         result = f"released {sha256[:12]}" if sha256 else "kept the current model, which did better"
         log.info("%s: %s, after %.1f s", name, result, time.monotonic() - began)

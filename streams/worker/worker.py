@@ -50,7 +50,7 @@ _LAST_CHECKPOINT_SECONDS = 120
 class Worker:
     """`erelong worker`. Other workers reach it at `advertise`, or else at the address that it listens on."""
 
-    unreadable = 0  # logs are read by `erelong connect`
+    feed = None  # logs are read by `erelong connect`
 
     def __init__(self, config: Config, brokers: Brokers, topics: Topics, advertise: str | None = None) -> None:
         self._config, self._brokers, self._topics = config, brokers, topics

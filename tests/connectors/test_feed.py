@@ -279,3 +279,19 @@ def test_unusable_state_and_sources_are_explained(live, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(InputError, match="pipe"):
         Feed([tmp_path / "pipe"], UTC, unexpected)
+
+
+def test_a_log_is_silent_until_its_first_record_and_not_again_after_a_restart(run):
+    def is_silent():
+        run.drain()
+        return run.feed.status.sources["log-1"].is_silent
+
+    run.append(HEADER)
+    run.start()
+    assert is_silent()
+    run.start()
+    assert is_silent()
+    run.append(pending(1))
+    assert not is_silent()
+    run.start()
+    assert not is_silent()

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from connectors.errors import InputError
 from connectors.feed.live import Feed
+from connectors.feed.status import SourceStatus
 from connectors.slurm.polling import sacct_poller, scripts
 from connectors.slurm.polling.ids import AHEAD, LAST_ID
 from connectors.slurm.polling.poller import PollerContext
@@ -214,12 +215,14 @@ def test_a_failed_poll_is_an_error_that_stops_ticks_and_backs_off(live, trouble,
         assert live.run(10, ticks=True) == []
         asked_at += [live.now] if live.calls() else []
     assert [later - earlier for earlier, later in pairwise(asked_at)] == [20, 40, 80, 120]
-    assert {record.levelname for record in caplog.records} == {"ERROR"}
+    assert [record.levelname for record in caplog.records] == ["ERROR"]
+    assert live.feed.status.sources == {"sacct": SourceStatus(False, failures=5, is_failing=True)}
 
     live.put(102, "COMPLETED", live.now - 100, live.now - 90, live.now - 80)
     live.trouble("")
     emitted = [(event.kind, event.retrospective) for event in live.run(100, ticks=True)]
     assert emitted[:4] == [("submitted", True), ("started", True), ("ended", True), ("tick", False)]
+    assert not live.feed.status.sources["sacct"].is_failing
 
 
 def test_a_command_that_hangs_blocks_nothing_and_is_ended(live, caplog):

@@ -26,8 +26,6 @@ from tests.processes import eventually
 class Queued:
     """A source that hands over the batches put in it. Its position is how many it has handed over."""
 
-    rejected = 0
-
     def __init__(self, *batches):
         self.batches, self.taken, self.idle = list(batches), 0, False
 

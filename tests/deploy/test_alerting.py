@@ -2,12 +2,13 @@
 
 import json
 import re
+import socket
 import subprocess
 import threading
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import urlencode
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 import yaml
@@ -17,8 +18,10 @@ from deploy.monitoring.alerts import ALERTS
 from erelong import Client, ReadOptions, read_events
 from erelong.simulation import sacct
 from erelong.simulation.workload import simulate
+from erelong_protocol.facts import QueueRow
 from tests.broker import free_port
 from tests.deploy.support import DEPLOY, ROOT, tool
+from tests.predictors.support import START, event, job
 from tests.processes import PATIENCE, Running, eventually
 from tests.streams.services import INGEST
 
@@ -29,16 +32,21 @@ VARIABLES = {"$cluster": "demo", "$target": "runtime_seconds", "$__rate_interval
 SIDES = {"gt": ">", "lt": "<"}
 
 
+def fetch(url, body=None):
+    request = Request(url, body and json.dumps(body).encode(), {"Content-Type": "application/json"})
+    with build_opener(ProxyHandler({})).open(request, timeout=PATIENCE) as response:
+        return response.read().decode()
+
+
 class Watch:
     """Prometheus, the services that it scrapes, and the alerts that reached the webhook."""
 
-    def __init__(self, address, demo, steady, alerts):
-        self._address, self.demo, self.steady, self.alerts = address, demo, steady, alerts
+    def __init__(self, address, services, alerts):
+        self.address, self.services, self.alerts = address, services, alerts
+        self.demo = services[0]
 
     def query(self, text):
-        url = f"http://{self._address}/api/v1/query?{urlencode({'query': text})}"
-        with build_opener(ProxyHandler({})).open(url, timeout=PATIENCE) as response:
-            return json.load(response)["data"]["result"]
+        return json.loads(fetch(f"http://{self.address}/api/v1/query?{urlencode({'query': text})}"))["data"]["result"]
 
     def answer(self, text):
         """A query's data. It is waited for, since on a busy machine a scrape may time out."""
@@ -93,7 +101,8 @@ def prometheus(folder, services, alerts_to):
     config["alerting"]["alertmanagers"][0]["static_configs"] = [{"targets": [alerts_to]}]
     targets = [one.until(lambda one=one: re.search(r"Listening on http://(\S+)\n", one.log))[1] for one in services]
     config["scrape_configs"][0]["static_configs"] = [{"targets": targets}]
-    return server("prometheus", config, folder, f"--storage.tsdb.path={folder / 'series'}", ready="Server is ready")
+    options = f"--storage.tsdb.path={folder / 'series'}", f"--web.user-assets={ROOT / 'streams/http/assets'}"
+    return server("prometheus", config, folder, *options, ready="Server is ready")
 
 
 def play_steadily(service, log):
@@ -121,6 +130,31 @@ def send_dated_demo(service, log):
     service.ready()
 
 
+def send_estimated_start(service):
+    """A job for which the scheduler gives a start, which the demo's does not, as the cluster `c`."""
+    waiting, row = job(1, START), QueueRow(job_id="1", estimated_start=START + 7200)
+    events = [event("submitted", START, waiting), event("queue", START, queue=(row,))]
+    events += [event("tick", START + seconds) for seconds in range(60, 3600, 60)]
+    events.append(event("started", START + 3600, replace(waiting, state="running", start_time=START + 3600)))
+    Client(re.search(r"Listening on (\S+)", service.log)[1], INGEST, PATIENCE).ingest(events)
+
+
+@contextmanager
+def waiting_for_kafka(folder, log):
+    """A connector and a trainer, whose broker's port is closed. Their metrics need no broker."""
+    with socket.socket() as closed, ExitStack() as stack:
+        closed.bind(("127.0.0.1", 0))
+        options = ["--brokers", f"127.0.0.1:{closed.getsockname()[1]}", "--metrics-listen", "127.0.0.1:0"]
+        commands = (
+            ["connect", log, "--cluster", "steady", "--state", folder / "connect"],
+            ["trainer", "--device", "cpu"],
+        )
+        running = [Running([*command, *options], folder / f"{command[0]}.log") for command in commands]
+        for one in running:
+            stack.callback(one.kill)
+        yield running
+
+
 @pytest.fixture(scope="module")
 def watch(tmp_path_factory):
     folder, alerts = tmp_path_factory.mktemp("alerting"), []
@@ -135,39 +169,72 @@ def watch(tmp_path_factory):
         steady = Running([*serve, "--listen", "127.0.0.1:0", "--checkpoint-every", 15], folder / "steady.log")
         stack.callback(steady.kill)
         alerts_to = stack.enter_context(alertmanager(folder, stack.enter_context(webhook(alerts))))
-        watch = Watch(stack.enter_context(prometheus(folder, [demo, steady], alerts_to)), demo, steady, alerts)
+        services = [demo, steady, *stack.enter_context(waiting_for_kafka(folder, log))]
+        watch = Watch(stack.enter_context(prometheus(folder, services, alerts_to)), services, alerts)
         end = play_steadily(steady, log)
         watch.answer(f'erelong_last_event_timestamp_seconds{{cluster="steady"}} >= {end}')
         send_dated_demo(steady, folder / "dated.psv")
+        send_estimated_start(steady)
         watch.answer('time() - erelong_last_event_timestamp_seconds{cluster="demo"} < 3600')
         yield watch
 
 
-@pytest.mark.parametrize(
-    ("cluster", "name"),
-    [("demo", "ErelongErrorDrift"), ("dated", "ErelongErrorDrift"), ("dated", "ErelongForecastDrift")],
-)
-def test_the_demos_change_reaches_the_webhook(watch, cluster, name):
-    labels = {"alertname": name, "cluster": cluster, "target": "runtime_seconds"}
+@pytest.mark.parametrize("cluster", sorted(CHANGING))
+def test_the_demos_change_reaches_the_webhook_with_a_link_that_opens(watch, cluster):
+    labels = {"alertname": "ErelongOutcomeDrift", "cluster": cluster, "target": "runtime_seconds"}
     [alert, *_] = watch.demo.until(lambda: [one for one in watch.alerts if labels.items() <= one["labels"].items()])
     assert alert["status"] == "firing"
-    assert alert["annotations"]["runbook"] == f"docs/runbook.md#{name.lower()}"
+    url, anchor = alert["annotations"]["runbook_url"].split("#")
+    assert f'<section id="{anchor}">\n<h2>ErelongOutcomeDrift' in fetch(url)
+    assert fetch(f"http://{watch.address}/user/runbook.html") == fetch(url)
+
+
+def test_a_cause_mutes_its_symptoms_and_nothing_else(tmp_path):
+    def alert(name, cluster="c", severity="warning", **labels):
+        return {"alertname": f"Erelong{name}", "service": "erelong", "severity": severity, "cluster": cluster, **labels}
+
+    sent = [
+        alert("OutcomeDrift", target="t", partition="gpu"),
+        alert("ErrorDrift", target="other"),
+        alert("ForecastDrift", "other", target="t"),
+        alert("PollerFailing", "cut", "critical", instance="a", source="sacct"),
+        alert("LogGap", "cut", instance="a", source="log-1"),
+        alert("SourceSilent", "new", instance="b", source="log-1"),
+    ]
+    muted = [
+        alert("ErrorDrift", target="t"),
+        alert("ForecastDrift", target="t"),
+        alert("FeedStalled", "cut", "critical"),
+        alert("CoverageLost", "cut", target="t"),
+        alert("SourceSilent", "cut", instance="a", source="sacct"),
+        alert("NoJobs", "new"),
+    ]
+    with webhook([]) as url, alertmanager(tmp_path, url) as address:
+        api = f"http://{address}/api/v2/alerts"
+        fetch(api, [{"labels": labels} for labels in sent + muted])
+
+        def is_as_expected():
+            shown = [one["labels"] for one in json.loads(fetch(f"{api}?inhibited=false"))]
+            assert all(labels in shown for labels in sent)
+            return len(shown) == len(sent)
+
+        eventually(is_as_expected)
 
 
 def test_a_steady_cluster_is_scored_and_raises_nothing(watch):
     scores = watch.answer('erelong_drift_score{cluster="steady", target="runtime_seconds"} < 1')
-    assert {score["metric"]["kind"] for score in scores} == {"error", "forecast"}
+    assert {score["metric"]["kind"] for score in scores} == {"outcome", "error", "forecast"}
     assert watch.answer('sum(erelong_drifts_total{cluster="steady"})')[0]["value"][1] == "0"
-    assert not watch.query('count_over_time(ALERTS{cluster!~"demo|dated", alertstate="firing"}[1h])')
-    assert {alert["labels"].get("cluster") for alert in watch.alerts} <= CHANGING
+    assert not watch.query('count_over_time(ALERTS{cluster="steady", alertstate="firing"}[1h])')
+    assert "steady" not in {alert["labels"].get("cluster") for alert in watch.alerts}
 
 
 def test_every_dashboard_query_returns_data(watch):
     queries = []
     for path in (DEPLOY / "grafana/dashboards").iterdir():
         board = json.loads(path.read_text())
-        queries += [target["expr"] for panel in board["panels"] for target in panel["targets"]]
-        for variable in board["templating"]["list"]:
+        queries += [target["expr"] for panel in board["panels"] for target in panel.get("targets", ())]
+        for variable in board["templating"].get("list", ()):
             if variable["type"] == "query":
                 series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
                 queries.append(f"count by ({label}) ({series})")
@@ -193,15 +260,26 @@ def test_grafanas_rules_find_the_same_drift(watch):
         return {series["metric"].get("cluster") for series in found}
 
     rules = {rule["title"]: rule for rule in group["rules"]}
+    watch.demo.until(lambda: firing(rules["ErelongOutcomeDrift"]) == CHANGING)
     watch.demo.until(lambda: firing(rules["ErelongErrorDrift"]) == CHANGING)
     watch.demo.until(lambda: "dated" in firing(rules["ErelongForecastDrift"]))
     assert not any("steady" in firing(rule) for rule in rules.values())
 
 
 def test_the_metrics_pass_promtool_name_nobody_and_are_documented(watch):
-    text = watch.demo.get("/metrics")[1]
-    assert tool("promtool", "check", "metrics", input=text).stderr == ""
+    texts = [service.get("/metrics")[1] for service in watch.services]
+    for text in texts:
+        assert tool("promtool", "check", "metrics", input=text).stderr == ""
+    text = "".join(texts)
     labels = {"cluster", "kind", "level", "member", "model", "partition", "shard", "size_class", "stage", "state"}
-    assert set(re.findall(r'(\w+)="', text)) <= labels | {"cause", "target"}
+    assert set(re.findall(r'(\w+)="', text)) <= labels | {
+        "cause",
+        "le",
+        "result",
+        "route",
+        "source",
+        "status",
+        "target",
+    }
     documented = set(re.findall(r"`(erelong_\w+)`", (ROOT / "docs/monitoring.md").read_text()))
     assert documented == set(re.findall(r"^# TYPE (erelong_(?!process_)\w+)", text, re.MULTILINE))

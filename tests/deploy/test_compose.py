@@ -75,10 +75,21 @@ def test_the_services_find_each_other(services):
     assert services["feed"]["volumes"] == services["connect"]["volumes"]
 
     prometheus = yaml.safe_load((FOLDER / "prometheus.yml").read_text())
-    (scrape,), (alerts,) = prometheus["scrape_configs"], prometheus["alerting"]["alertmanagers"]
+    (scrape, *others), (alerts,) = prometheus["scrape_configs"], prometheus["alerting"]["alertmanagers"]
     for name, block in (("worker", scrape), ("alertmanager", alerts)):
         assert block["static_configs"] == [{"targets": [f"{name}:{services[name]['ports'][0]['target']}"]}]
     assert scrape["authorization"]["credentials_file"] == services["prometheus"]["secrets"][0]["target"]
+    for name, other in zip(("connect", "trainer"), others, strict=True):
+        [found], environment = other["dns_sd_configs"], services[name]["environment"]
+        assert (found["names"], f"0.0.0.0:{found['port']}") == ([f"{name}."], environment["ERELONG_METRICS_LISTEN"])
+        assert (other["authorization"], environment["ERELONG_READ_TOKEN"]) == (scrape["authorization"], TOKEN)
+
+
+def test_the_runbooks_address_is_prometheuss_own_copy(services):
+    flags = dict(flag.split("=") for flag in services["prometheus"]["command"])
+    url = yaml.safe_load((FOLDER / "prometheus.yml").read_text())["global"]["external_labels"]["erelong_runbook"]
+    mounts = {one["target"]: one["source"] for one in services["prometheus"]["volumes"]}
+    assert Path(mounts[flags["--web.user-assets"]], url.removeprefix(f"{flags['--web.external-url']}/user/")).is_file()
 
 
 @pytest.mark.java
@@ -105,7 +116,7 @@ def test_kafka_lets_in_only_those_with_the_password(services, tmp_path):
 def test_prometheus_takes_its_configuration_as_mounted(services, tmp_path):
     (tmp_path / "read-token").write_text(TOKEN)
     for mount in services["prometheus"]["volumes"]:
-        if mount["type"] == "bind":
+        if mount["source"].endswith(".yml"):
             text = Path(mount["source"]).read_text().replace("/run/secrets", str(tmp_path))
             (tmp_path / PurePath(mount["target"]).name).write_text(text)
     assert "1 rule files found" in tool("promtool", "check", "config", tmp_path / "prometheus.yml").stdout

@@ -80,7 +80,9 @@ def test_erelong_takes_each_pods_arguments_and_files(objects, tmp_path):
             for name, text in files.items():
                 (folder / name).write_text(text.replace('"/', f'"{root}/'))
         address = "::1" if "--listen=[::]:8642" in container["args"] else "127.0.0.1"
-        assert_starts([one.replace("=/", f"={root}/").replace("$(POD_IP)", address) for one in container["args"]], {})
+        tokens = {one["name"]: TOKEN for one in container["env"] if one["name"] == "ERELONG_READ_TOKEN"}
+        args = [one.replace("=/", f"={root}/").replace("$(POD_IP)", address) for one in container["args"]]
+        assert_starts(args, tokens)
 
 
 def test_pods_run_as_the_images_user_and_can_write_its_volume(objects):
@@ -100,6 +102,18 @@ def test_the_service_reaches_the_workers_and_not_the_trainer():
     selector = objects["Service", "worker"]["spec"]["selector"].items()
     assert selector <= pod(objects, "worker")["metadata"]["labels"].items()
     assert not selector <= pod(objects, "trainer")["metadata"]["labels"].items()
+
+
+def test_each_pod_monitor_finds_its_pods_port_and_sends_the_read_token():
+    objects = render(EVERYTHING | {"podMonitors": {"enabled": True, "labels": {"release": "metrics"}}})
+    for role in ("worker", "trainer"):
+        monitor, scraped = objects["PodMonitor", role], pod(objects, role)
+        [endpoint], [port] = monitor["spec"]["podMetricsEndpoints"], scraped["spec"]["containers"][0]["ports"]
+        assert monitor["metadata"]["labels"]["release"] == "metrics"
+        assert monitor["spec"]["selector"]["matchLabels"] == scraped["metadata"]["labels"]
+        assert endpoint["port"] == port["name"]
+        assert endpoint["authorization"]["credentials"] == {"name": "erelong", "key": "read-token"}
+        assert endpoint["relabelings"][0]["replacement"].startswith("erelong")
 
 
 @pytest.mark.parametrize(("gpu", "device", "count"), [(True, "cuda", 1), (False, "cpu", None)])

@@ -43,6 +43,22 @@ def test_each_alert_has_a_runbook_entry():
     assert entries == [alert.name for alert in ALERTS]
 
 
+def test_each_of_grafanas_rules_links_to_its_entrys_panel():
+    [group] = yaml.safe_load((DEPLOY / "grafana/provisioning/alerting/erelong.yml").read_text())["groups"]
+    for rule in group["rules"]:
+        link = re.fullmatch(r"{{ externalURL }}d/([\w-]+)\?viewPanel=(\d+)", rule["annotations"]["runbook_url"])
+        panels = json.loads((DEPLOY / f"grafana/dashboards/{link[1]}.json").read_text())["panels"]
+        [panel] = (one for one in panels if one["id"] == int(link[2]))
+        assert (panel["title"], panel["options"]["content"][:9]) == (rule["title"], "**Fires**")
+
+
+def test_the_runbooks_page_links_only_to_its_own_sections():
+    page = (ROOT / "streams/http/assets/runbook.html").read_text()
+    sections = set(re.findall(r'<section id="(.+)">', page))
+    assert {alert.name.lower() for alert in ALERTS} < sections
+    assert set(re.findall(r'href="(.+?)"', page)) < {f"#{name}" for name in sections}
+
+
 def test_grafanas_rules_ask_the_data_source_that_is_provisioned():
     provisioning = DEPLOY / "grafana/provisioning"
     [source] = yaml.safe_load((provisioning / "datasources/prometheus.yml").read_text())["datasources"]

@@ -54,7 +54,8 @@ def test_the_light_commands_work(head_node, brokers, prefix, tmp_path):
     assert "sacct" in head_node("doctor", log, *READING).stdout
     kafka = ["--brokers", brokers, "--topic-prefix", prefix]
     assert "Published 1 load event" in head_node("monitor", *kafka, "--count", "1").stderr
-    assert "Published 30 events" in head_node("connect", log, *READING, *kafka, "--state", tmp_path, "--once").stderr
+    connect = ["connect", log, *READING, *kafka, "--state", tmp_path, "--once", "--metrics-listen", "127.0.0.1:0"]
+    assert "Published 30 events" in head_node(*connect).stderr
 
 
 def test_the_commands_that_ask_a_service_work(head_node, start, tmp_path):

@@ -59,7 +59,7 @@ def as_lines(events):
 
 
 class FakeRunner:
-    unreadable = 0
+    feed = None
 
     def __init__(self, engines, session):
         self.engines, self._session = engines, session

@@ -193,7 +193,7 @@ def test_a_clock_that_is_ahead_comes_back_only_by_a_trusted_time(tmp_path, trust
 def test_an_open_cluster_is_private_after_a_start_until_its_source_has_reported_its_rules(tmp_path):
     class Slow:
         def __init__(self):
-            self.caught_up, self.rejected, self.batches, self.asked = False, 0, [], 0
+            self.caught_up, self.batches, self.asked = False, [], 0
 
         def next_batch(self):
             self.asked += 1

@@ -20,7 +20,7 @@ from tests.processes import PATIENCE
 from tests.streams.services import INGEST, NOW, READ, WEST_JOB, event, http_service, in_loop, pair, path_of
 from tests.test_docs import ROOT, lines_of
 
-OPEN = ("/", "/page/main.js", "/healthz", "/readyz")
+OPEN = ("/", "/page/main.js", "/runbook", "/healthz", "/readyz")
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from streams.host.status_cache import StatusCache
 from tests.predictors.support import START, event, job
 from tests.processes import PATIENCE
 from tests.streams.inputs import config_in
+from tests.streams.services import READ, http_service, in_loop
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def tell(engines, one):
 
 
 async def scrape(engines):
-    return metrics.render(await StatusCache(engines).read(), metrics.Process(0, 0, 0, {}))
+    return metrics.render(await StatusCache(engines).read(), metrics.Process(None, 0, 0, {}))
 
 
 def samples(engines, name):
@@ -95,3 +96,21 @@ def test_only_changes_that_no_checkpoint_holds_are_unsaved():
     assert stats.unsaved_seconds > 0
     stats.checkpointed(1, time.monotonic())
     assert stats.unsaved_seconds == 0
+
+
+@in_loop
+async def test_requests_are_counted_and_timed_by_their_routes_pattern():
+    async with http_service(read_token=READ) as service:
+        for path in ("/v1/clusters/east/jobs/4711?user=ada", "/v1/clusters/west/jobs/4712", "/ada", "/v1/forecast"):
+            await service.ask(path, token=READ)
+        await service.ask("/v1/status")
+        text = (await service.ask("/metrics", token=READ))[1]
+    found = [one for family in text_string_to_metric_families(text) for one in family.samples]
+    job_route = "/v1/clusters/{cluster}/jobs/{job_id}"
+    assert {tuple(one.labels.values()): one.value for one in found if one.name == "erelong_http_requests_total"} == {
+        (job_route, "404"): 2,
+        ("(other)", "404"): 1,
+        ("(other)", "405"): 1,
+        ("/v1/status", "401"): 1,
+    }
+    assert f'erelong_http_request_duration_seconds_count{{route="{job_route}"}} 2.0' in text

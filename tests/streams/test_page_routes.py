@@ -4,6 +4,7 @@ import csv
 import io
 from datetime import datetime
 
+from connectors.feed.status import FeedStatus
 from erelong_protocol.escaping import escape_text
 from streams.http.page import export
 from streams.http.router import ClusterRouter
@@ -38,7 +39,7 @@ async def test_the_files_need_no_token_allow_no_other_origin_and_name_no_path():
 async def test_the_feeds_health_sums_all_workers_and_names_those_that_are_gone():
     async with http_service() as east:
         async with http_service("not an event", "nor this") as west:
-            east.owners, west.unreadable, west.caught_up = {"west": west.url}, 5, False
+            east.owners, west.feed, west.caught_up = {"west": west.url}, FeedStatus("west", 5, {}), False
             await east.apply("{}")
             await west.engines.call(lambda clusters: setattr(clusters.shard().stats, "lag", 7))
             assert (await east.ask("/v1/feed"))[1] == {

@@ -65,7 +65,10 @@ def test_weights_are_found_by_their_hash_however_far_back(kafka):
 
 def test_a_worker_uses_a_trainers_releases_and_does_without_it_when_it_dies(kafka, start):
     events = events_of(simulated(1500))
-    worker, trainer = kafka.worker(), start("trainer", *kafka.options, "--device", "cpu")
+    worker, trainer = (
+        kafka.worker(),
+        start("trainer", *kafka.options, "--device", "cpu", "--metrics-listen", "127.0.0.1:0"),
+    )
 
     def model():
         return worker.ready().status("c")["models"][MODEL]
@@ -75,6 +78,8 @@ def test_a_worker_uses_a_trainers_releases_and_does_without_it_when_it_dies(kafk
     kafka.produce_events(events[:first_round])
     worker.until(lambda: model()["released"] == 1)
     assert f"c: {MODEL}, round 1: released" in trainer.until(lambda: MODEL in trainer.log and trainer.log)
+    assert trainer.metric("erelong_trainer_requests_total", result="released") >= 1
+    assert trainer.metric("erelong_trainer_fit_seconds_total") > 0
     trainer.stop()
 
     forged = Event(cluster="c", time=1, kind="release", release=Release(model=MODEL, cut=1, sha256="f" * 64))

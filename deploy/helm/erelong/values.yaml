@@ -6,7 +6,7 @@ image:
   pullSecrets: [] # names of Secrets
 
 # Keys of docs/settings.md, for the workers and the trainer alike. The schema refuses secrets, and the keys that the
-# chart sets: state, listen, advertise, read_token_file, operator_token_file and device.
+# chart sets: state, listen, advertise, read_token_file, operator_token_file, device and metrics_listen.
 settings:
   brokers: ["kafka:9092"]
   log_format: json
@@ -34,6 +34,8 @@ trainer:
   enabled: false
   # Asks for one nvidia.com/gpu. It needs an image built with VARIANT=gpu.
   gpu: false
+  # Serves /metrics on port 8644, to whoever sends the workers' read token.
+  metrics: true
   # A Secret with its own Kafka credentials, if it needs any. It is mounted like the workers'.
   secret: ""
   settings: {}
@@ -43,3 +45,8 @@ trainer:
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
+
+# Has the Prometheus Operator scrape each pod, with the read token.
+podMonitors:
+  enabled: false
+  labels: {} # those that your Prometheus selects monitors by

@@ -62,11 +62,11 @@ def capacities(texts: list[str] | None) -> dict[str, int]:
         raise typer.BadParameter(str(error), param_hint="--capacity") from None
 
 
-def listen_address(text: str) -> tuple[str, int]:
-    """The host and port of `--listen`. An IPv6 host goes in brackets."""
+def listen_address(text: str, option: str = "--listen") -> tuple[str, int]:
+    """The host and port that an option gives. An IPv6 host goes in brackets."""
     match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):(\d{1,5})", text, re.ASCII)
     if match is None or int(match[3]) > 65535:
-        raise typer.BadParameter(f"{text!r} is not HOST:PORT, such as {DEFAULT_LISTEN}", param_hint="--listen")
+        raise typer.BadParameter(f"{text!r} is not HOST:PORT, such as {DEFAULT_LISTEN}", param_hint=option)
     return match[1] or match[2], int(match[3])
 
 

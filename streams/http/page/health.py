@@ -38,7 +38,7 @@ async def feed(request: web.Request, router: ClusterRouter) -> web.Response:
         ready_workers=int(ready),
         lag_messages=sum(one.lag or 0 for one in status.stats.values()),
         lost_messages=sum(one.gap_messages for one in status.stats.values()),
-        unreadable_records=router.runner.unreadable,
+        unreadable_records=source.rejected if (source := router.runner.feed) else 0,
         rejected_events=status.rejected,
     )
     workers = [own, *others]

@@ -33,7 +33,7 @@ from streams.http.page import export, files, health
 from streams.http.replies import reply
 from streams.http.route import Route
 from streams.http.router import ClusterRouter
-from streams.http.routes import events, jobs, status, what_ifs
+from streams.http.routes import events, jobs, runbook, status, what_ifs
 
 
 async def describe(_: web.Request, __: ClusterRouter) -> web.Response:
@@ -44,6 +44,7 @@ async def describe(_: web.Request, __: ClusterRouter) -> web.Response:
 ROUTES = (
     Route("GET", "/", files.shell, "probe", gives="text/html"),
     Route("GET", "/page/{file}", files.asset, "probe"),
+    Route("GET", "/runbook", runbook.page, "probe", gives="text/html"),
     Route("GET", "/healthz", status.healthz, "probe", gives=status.Health),
     Route("GET", "/readyz", status.readyz, "probe", gives=status.Readiness),
     Route("GET", "/metrics", status.scrape, gives="text/plain"),

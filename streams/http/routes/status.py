@@ -15,6 +15,7 @@ from streams.host.status_cache import StatusCache
 from streams.http.connections import CONNECTIONS
 from streams.http.privacy import shown_trends
 from streams.http.replies import RequestError, reply
+from streams.http.request_metrics import REQUEST_METRICS
 from streams.http.router import ClusterRouter
 
 STATUS_CACHE = web.AppKey("cache", StatusCache)
@@ -75,6 +76,6 @@ async def scrape(request: web.Request, router: ClusterRouter) -> web.Response:
         name: one._replace(trends=shown_trends(one.trends, one.site, router.caller))
         for name, one in figures.clusters.items()
     }
-    process = metrics.Process(router.runner.unreadable, cache.busy_seconds, len(connections), connections.dropped)
-    body = metrics.render(figures._replace(clusters=shown), process)
+    process = metrics.Process(router.runner.feed, cache.busy_seconds, len(connections), connections.dropped)
+    body = metrics.render(figures._replace(clusters=shown), process, request.app[REQUEST_METRICS].registry)
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

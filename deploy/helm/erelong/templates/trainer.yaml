@@ -25,5 +25,15 @@ spec:
             - trainer
             - --config=/etc/erelong/settings/erelong.toml
             - --device={{ ternary "cuda" "cpu" (eq .Values.trainer.gpu true) }}
+            {{- if .Values.trainer.metrics }}
+            - --metrics-listen={{ ternary "[::]" "0.0.0.0" (eq .Values.worker.ipv6 true) }}:8644
+          env:
+            # Only this key of the workers' Secret, so that one token opens all metrics.
+            - name: ERELONG_READ_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.worker.secret }}, key: read-token}
+          ports:
+            - {name: metrics, containerPort: 8644}
+            {{- end }}
           resources: {{ toJson $resources }}
 {{- end }}
