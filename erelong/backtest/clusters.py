@@ -22,8 +22,10 @@ from connectors.feed.capacity import capacity_events
 from connectors.feed.site import SiteOptions, default_cluster_name, site_of_history
 from connectors.feed.sorted_history import SortedHistory
 from connectors.feed.text_folder import TextFolder
-from erelong.backtest.replay import score
+from erelong.backtest.alerts import Alerts
+from erelong.backtest.replay import replay_decoded
 from erelong.backtest.report.page import Run, render
+from erelong.backtest.savings import Savings
 from erelong.backtest.summary import Summary
 from erelong_protocol.codec import encode
 from erelong_protocol.records import Event
@@ -41,6 +43,7 @@ class Backtest:
     """One cluster's, with the files to write. Unless it `is_named`, its saved engine gets the scheduler's own name."""
 
     history: SortedHistory
+    since: float
     settings: Settings
     capacities: dict[str, int]
     texts: TextFolder | None
@@ -103,11 +106,15 @@ def _run_in_child(backtest: Backtest, index: int) -> Result:
 def _run(backtest: Backtest, on_progress: Callable[[int], None]) -> Result:
     history, texts = backtest.history, backtest.texts
     engine, events = Engine(history.cluster, backtest.settings), _events(backtest, on_progress)
+    savings, alerts = Savings(engine), Alerts(engine)
+    observers = (savings.observe, alerts.observe) if backtest.report else ()
+    if texts:
+        events = texts.attach(events)
     gc.freeze()  # the libraries' objects, which every full collection would go through
     with ExitStack() as stack:
         out = stack.enter_context(backtest.forecasts.open("wb", buffering=2**20)) if backtest.forecasts else None
         write = (lambda forecast: out.write(encode(forecast) + b"\n")) if out else None
-        scorecard = score(engine.apply_decoded, texts.attach(events) if texts else events, write)
+        scorecard = replay_decoded(engine, events, write, observers, backtest.since)
     if backtest.save:
         scheduler, rules = site_of_history(history.formats, history.origin, backtest.site)
         engine.scheduler, engine.site = str(scheduler), rules or engine.site
@@ -120,6 +127,9 @@ def _run(backtest: Backtest, on_progress: Callable[[int], None]) -> Result:
             jobs=history.jobs,
             scorecard=scorecard,
             insights=engine.insights(),
+            time=savings.time,
+            memory=savings.memory,
+            alerts=alerts.read(),
             unreadable=backtest.unreadable,
             capacities=backtest.capacities,
         )

@@ -74,6 +74,7 @@ def backtest_frames(
     scores = [
         {"target": target, "predictor": name, "jobs": summary.jobs, **vars(figures)}
         | ({f"under_{level}": share for level, share in summary.coverage.items()} if name == "erelong" else {})
+        | ({"below_p10": summary.below_p10} if name == "erelong" else {})
         for target, summary in scorecard.summary().later_half.items()
         for name, figures in summary.predictors.items()
     ]

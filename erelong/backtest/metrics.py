@@ -16,6 +16,8 @@ LEVELS = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
 PINBALL_LEVELS = (0.1, 0.5, 0.9)
 MIN_JOBS = 500
 """With fewer scored jobs, the figures are given but nothing is concluded from them."""
+SITE_BASELINES = ("limit", "scheduler")
+"""What a site has without erelong: its users' requests, and a stand-in for its scheduler's estimates."""
 CLASSES = len(WAIT_CLASS_EDGES) + 1
 
 
@@ -43,6 +45,9 @@ class Sheet:
     submitted: Column
     later: NDArray[np.bool_]
     partition: Column
+    cpus: Column
+    gpus: Column
+    in_array: Column
     actual: Column
     quantiles: Column
     recent_quantiles: Column
@@ -59,6 +64,15 @@ class Sheet:
     def later_half(self) -> Sheet:
         """The jobs after the models' warm-up. The published figures are for these."""
         return self.part(self.later)
+
+    def answered_by(self, name: str) -> Sheet:
+        return self.part(~np.isnan(self.predictions[name]) if name in self.predictions else slice(0))
+
+    def error_against(self, name: str) -> float | None:
+        """erelong's log error over that of another predictor, on the jobs for which that made a prediction."""
+        both = self.answered_by(name)
+        theirs = float(both.errors(name).sum()) if both else 0
+        return float(both.errors("erelong").sum()) / theirs if theirs else None
 
     def points(self, name: str) -> Column:
         return np.where(np.isnan(self.predictions[name]), self.predictions["last2"], self.predictions[name])
@@ -87,11 +101,19 @@ class Sheet:
         """For each published quantile, the share of outcomes at or under it."""
         return {name: float((self.actual <= self.quantile(name)).mean()) for name in LEVELS}
 
+    def below_p10(self) -> float:
+        """The share of outcomes strictly under p10. One that equals it, as a wait of zero may, is within its range."""
+        return float(self.misses("p10").mean())
+
+    def misses(self, name: str) -> NDArray[np.bool_]:
+        """Which outcomes lie beyond a quantile: under p10, or over any other."""
+        return self.actual < self.quantile(name) if name == "p10" else self.actual > self.quantile(name)
+
     def worst_tenth(self, name: str) -> float | None:
-        """A quantile's lowest coverage in ten runs of consecutive jobs, or `None` with too few jobs."""
+        """The highest share of `misses` in ten runs of consecutive jobs, or `None` with too few jobs."""
         if len(self) < MIN_JOBS:
             return None
-        return min(float(run.mean()) for run in np.array_split(self.actual <= self.quantile(name), 10))
+        return max(float(run.mean()) for run in np.array_split(self.misses(name), 10))
 
     def pinball_vs_recent(self) -> float | None:
         """erelong's pinball loss on the log scale, over that of the quantiles of the user's recent outcomes."""

@@ -14,7 +14,9 @@ from erelong.formatting import percent, size
 from erelong_protocol.members import MEMBERS
 from predictors.targets import TARGETS, WAIT
 
-_TITLES = {"limit": "user's limit"} | {name: spec.title for name, spec in MEMBERS.items()}
+_TITLES = {"limit": "user's limit", "scheduler": "scheduler stand-in"} | {
+    name: spec.title for name, spec in MEMBERS.items()
+}
 
 
 class TargetSummary(Struct, frozen=True, kw_only=True):
@@ -24,6 +26,7 @@ class TargetSummary(Struct, frozen=True, kw_only=True):
     predictors: dict[str, Figures]
     pinball_vs_recent: float | None
     coverage: dict[str, float]
+    below_p10: float
     p90_worst_tenth: float | None
 
 
@@ -55,12 +58,14 @@ def summarise(sheets: Mapping[str, Sheet], classes: WaitClasses | None, step: in
 
 
 def _summarise(sheet: Sheet) -> TargetSummary:
+    missed = sheet.worst_tenth("p90")
     return TargetSummary(
         jobs=len(sheet),
         predictors={name: sheet.figures(name) for name in sheet.predictions},
         pinball_vs_recent=sheet.pinball_vs_recent(),
         coverage=sheet.coverage(),
-        p90_worst_tenth=sheet.worst_tenth("p90"),
+        below_p10=sheet.below_p10(),
+        p90_worst_tenth=None if missed is None else 1 - missed,
     )
 
 
@@ -68,6 +73,8 @@ def tables(summary: Summary) -> RenderableType:
     if not summary.all_jobs:
         return "Too few jobs have finished to score anything."
     note = "Log error is the mean of |ln(forecast / actual)| with a small floor under both: lower is better."
+    if any("scheduler" in one.predictors for one in summary.all_jobs.values()):
+        note += " A log keeps no scheduler's estimates, so backfill by the users' limits stands in for them."
     if (fewest := min(one.jobs for one in summary.all_jobs.values())) < MIN_JOBS:
         note += f" With as few as {fewest} jobs, the models have hardly begun to learn."
     if summary.step > 1:
@@ -79,9 +86,9 @@ def tables(summary: Summary) -> RenderableType:
 
 
 def _predictor_table(summary: Summary) -> Table:
-    table = Table("target", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table("target", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.add_column("predictor", no_wrap=True)
-    for heading in ("jobs", "log\nerror", "vs\nlast-2", "within\n20%", "p90\ncovers"):
+    for heading in ("jobs", "log\nerror", "vs\nlast-2", "within\n20%", "under\np10", "p90\ncovers"):
         table.add_column(heading, justify="right")
     for target, scores in summary.all_jobs.items():
         for name, figures in scores.predictors.items():
@@ -93,6 +100,7 @@ def _predictor_table(summary: Summary) -> Table:
                 f"{figures.log_error:.3f}",
                 _cell(figures.vs_last2, ".2f"),
                 percent(figures.within_20_percent),
+                percent(scores.below_p10, 1) if ours else "",
                 percent(scores.coverage["p90"], 1) if ours else "",
                 style="bold" if ours else None,
             )
@@ -112,6 +120,7 @@ def _later_half_table(summary: Summary) -> Table:
             "log error": f"{ours.log_error:.3f}",
             "vs last-2": _cell(ours.vs_last2, ".3f"),
             "pinball vs recent": _cell(scores.pinball_vs_recent, ".3f"),
+            "under p10": percent(scores.below_p10, 1),
             **{f"{level} covers": percent(scores.coverage[level], 1) for level in ("p90", "p95", "p99")},
             "p90, worst tenth": _cell(scores.p90_worst_tenth, ".1%"),
             "within 20%": percent(ours.within_20_percent, 1),

@@ -7,6 +7,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from erelong_protocol.advice import Advice
 from erelong_protocol.codec import validate
 from erelong_protocol.explanation import Explanation
 from erelong_protocol.lru import LruDict
@@ -37,6 +38,7 @@ from erelong_protocol.trends import Trends
 from predictors.engine.clock import MAX_STEP
 from predictors.engine.explain import explanation_of, outlook_of
 from predictors.engine.forecaster import Forecaster
+from predictors.engine.issued import advice_for, wait_by_limits
 from predictors.engine.lifecycle import Lifecycle, Output
 from predictors.engine.listing import views_of
 from predictors.engine.open_job import OpenJob
@@ -261,6 +263,17 @@ class Engine:
         if not (isinstance(entry, OpenJob) and entry.prediction):
             return None
         return explanation_of(entry, entry.prediction, self._forecaster, float(self._clock.now))
+
+    def advice_for(self, job: Job) -> Advice | None:
+        """What `erelong advise` would have told an open job, from the forecast that it got."""
+        if (entry := self._store.find(job)) is None:
+            return None
+        latest = self._forecaster.recent_jobs.of(entry.scopes.family)
+        return advice_for(entry, latest, self.outlook, self._counts["outcomes"])
+
+    def wait_by_limits(self, job: Job) -> float | None:
+        """The wait that backfill by users' limits gave an open job when it was forecast."""
+        return wait_by_limits(entry) if (entry := self._store.find(job)) else None
 
     def lookup(self, job_id: str) -> JobView | None:
         """The latest attempt under an id, if it is open or closed lately, with its latest forecast."""

@@ -17,10 +17,13 @@ def outcome(
     partition=None,
     user=None,
     probabilities=None,
-    drift=False,
+    job=None,
     **others,
 ):
-    """A job submitted `at` seconds after T0. `others` are the predictions of members, or the `limit`."""
+    """A job submitted `at` seconds after T0. `others` are the predictions of members, or the `limit`.
+
+    `job` has further fields of the job.
+    """
     p90 = 2 * p50 if p90 is None else p90
     baselines = {"last2": last2, "limit": others.pop("limit", None)}
     score = Score(
@@ -29,10 +32,9 @@ def outcome(
         log_error=0,
         members=others,
         baselines={name: value for name, value in baselines.items() if value is not None},
-        drift=drift,
     )
     times = {"submit_time": T0 + at, "start_time": T0 + at + 1, "end_time": T0 + at + 2}
-    job = Job(job_id=str(at), cluster="c", partition=partition, user=user, **times)
+    job = Job(job_id=str(at), cluster="c", partition=partition, user=user, **times, **job or {})
     return Outcome(id=job.key, cluster="c", job=job, errors={target: score}, wait_class_probabilities=probabilities)
 
 

@@ -1,6 +1,8 @@
 import json
 import math
+import os
 import re
+import subprocess
 from datetime import UTC, datetime
 
 import pytest
@@ -9,7 +11,7 @@ from msgspec.structs import replace
 from erelong.simulation import sacct
 from erelong.simulation.workload import simulate
 from streams.checkpoints.warm_start import WarmStart
-from tests.processes import erelong, eventually
+from tests.processes import COMMAND, ENVIRONMENT, PATIENCE, erelong, eventually
 
 JOBS = simulate(600).jobs
 START = 1_700_000_000
@@ -74,7 +76,10 @@ def test_json_has_the_same_figures_and_those_of_the_later_half(full, tmp_path):
     assert f"{ours['log_error']:.3f}" == rows_of(table, "runtime")["erelong"][1]
     p90s = {record["job_id"]: record["wait_seconds"]["p90"] for record in records if record["kind"] == "submit"}
     covered = [job.start_time - job.submit_time <= p90s[job.job_id] for job in JOBS[300:]]
+    p10s = {record["job_id"]: record["wait_seconds"]["p10"] for record in records if record["kind"] == "submit"}
+    early = [job.start_time - job.submit_time < p10s[job.job_id] for job in JOBS[300:]]
     later = summary["later_half"]["wait_seconds"]
+    assert later["below_p10"] == pytest.approx(sum(early) / 300, abs=0.01)
     assert (later["jobs"], later["coverage"]["p90"]) == (300, pytest.approx(sum(covered) / 300, abs=0.01))
 
 
@@ -123,6 +128,9 @@ def test_a_stated_capacity_counts_and_serve_agrees(full, tmp_path, start):
         (["--capacity", "gpu=many"], "'gpu=many' is not CPUS or PARTITION=CPUS"),
         (["--since", "last week"], "is not a date or a time"),
         (["--since", "2024-03-02", "--until", "2024-03-01"], "is not after"),
+        (["--report", "."], "is a folder"),
+        (["--forecasts", "-"], "give /dev/stdout"),
+        (["--json", "--forecasts", "/dev/stdout"], "standard output is taken"),
         (["--report", "link"], "would be overwritten"),
         (["--forecasts", "sacct.log"], "would be overwritten"),
         (["--forecasts", "out", "--report", "./out"], "also given to --forecasts"),
@@ -151,10 +159,29 @@ def test_a_useless_log_leaves_an_earlier_report_alone(log, tmp_path, content, ca
     assert report.read_text() == "earlier"
 
 
+def test_pipes_carry_a_log_in_and_only_the_forecasts_out(log):
+    done = backtest("/dev/stdin", "--forecasts", "/dev/stdout", input=log.read_text())
+    assert {json.loads(line)["job_id"] for line in done.stdout.splitlines()} == {job.job_id for job in JOBS[:40]}
+    assert "Log error" in done.stderr
+
+
+def test_a_backtest_that_is_ended_leaves_no_temporary_files(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with subprocess.Popen([*COMMAND, "backtest", pipe], env=ENVIRONMENT | {"TMPDIR": str(tmp_path)}) as process:
+        eventually(lambda: list(tmp_path.glob("erelong-*")))
+        with pipe.open("w"):
+            process.terminate()
+        assert process.wait(PATIENCE) == 1
+    assert list(tmp_path.iterdir()) == [pipe]
+
+
 def test_since_and_until_bound_the_replay(tmp_path):
     since, until = (datetime.fromtimestamp(JOBS[k].submit_time, UTC).replace(tzinfo=None) for k in (100, 200))
     out = tmp_path / "out.jsonl"
-    backtest(written(tmp_path, JOBS), "--since", since.isoformat(), "--until", str(until), "--forecasts", out)
+    window = "--since", since.isoformat(), "--until", str(until)
+    summary = json.loads(backtest(written(tmp_path, JOBS), *window, "--forecasts", out, "--json").stdout)
+    inside = [job for job in JOBS if JOBS[100].submit_time <= job.submit_time and job.end_time < JOBS[200].submit_time]
+    assert 0 < summary["all_jobs"]["runtime_seconds"]["jobs"] <= len(inside)
     times = [record["issued_at"] for record in records_in(out)]
     assert min(times) == JOBS[100].submit_time < max(times) < JOBS[200].submit_time
 

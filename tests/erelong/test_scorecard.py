@@ -14,7 +14,7 @@ def scorecard():
     return scorecard_of(
         [
             outcome(30, actual=420, p50=60, last2=60, partition="gpu", limit=900),
-            outcome(10, actual=60, p50=60, last2=180, grtp=60, drift=True),
+            outcome(10, actual=60, p50=60, last2=180, grtp=60),
             outcome(20, actual=180, p50=420, last2=900, partition="gpu"),
             outcome(0, actual=5, p50=600, last2=None),
         ]
@@ -59,9 +59,18 @@ def test_a_perfect_baseline_gives_no_ratio():
     assert scorecard_of([outcome(0, 60, 180, 60)]).sheets()["runtime_seconds"].figures("erelong").vs_last2 is None
 
 
-def test_drift_is_dated_by_when_the_outcome_was_known(scorecard):
-    scorecard.add(outcome(40, 0, 0, 0, target="wait_seconds", drift=True))
-    assert (scorecard.drifts["runtime_seconds"], scorecard.drifts["wait_seconds"]) == ([T0 + 12], [T0 + 41])
+def test_an_outcome_that_equals_its_p10_is_no_miss():
+    waits = [outcome(at, wait, p50, 0, target="wait_seconds") for at, (wait, p50) in enumerate([(0, 0)] * 3 + [(0, 8)])]
+    summary = scorecard_of(waits).summary().all_jobs["wait_seconds"]
+    assert (summary.below_p10, summary.coverage["p10"]) == (0.25, 1)
+
+
+def test_what_a_site_has_without_erelong_is_scored_too():
+    scorecard, job = Scorecard(), {"time_limit_seconds": 600, "memory_requested_bytes": 2**30}
+    for target in ("wait_seconds", "response_seconds", "memory_bytes"):
+        scorecard.add(outcome(0, 5, 5, 5, target=target, job=job), planned_wait=70)
+    wait, response, memory = (sheet.predictions for sheet in scorecard.sheets().values())
+    assert [*wait["scheduler"], *response["scheduler"], *memory["limit"]] == [70, 670, 2**30]
 
 
 def test_wait_classes():
@@ -118,11 +127,13 @@ def test_a_long_history_gets_a_table_of_its_later_half():
     lines = printed(
         scorecard_of(outcome(at, 60, 180 if at < 550 else 60, 420, p90=59 + (at < 990)) for at in range(1000))
     )
-    assert {"jobs 500", "vs last-2 0.050", "p90 covers 98.0%", "p90, worst tenth 80.0%"} <= set(lines)
+    assert {"jobs 500", "vs last-2 0.050", "under p10 10.0%", "p90 covers 98.0%", "p90, worst tenth 80.0%"} <= set(
+        lines
+    )
 
 
 def test_the_table(scorecard):
-    assert {"runtime erelong 3 0.693 0.60 33% 66.7%", "last-2 1.155 1.00 0%"} <= set(printed(scorecard))
+    assert {"runtime erelong 3 0.693 0.60 33% 33.3% 66.7%", "last-2 1.155 1.00 0%"} <= set(printed(scorecard))
     assert any("Too few jobs" in line for line in printed(Scorecard()))
 
 
@@ -134,4 +145,4 @@ def test_a_long_history_is_sampled_evenly_and_its_baseline_still_knows_every_job
     sampled = scorecard.sheets()["runtime_seconds"]
     assert sampled.figures("erelong") == whole.figures("erelong")
     assert sampled.recent_quantiles.tolist() == whole.recent_quantiles.tolist()
-    assert "one job in every 8" in " ".join(printed(scorecard).split())
+    assert "one job in every 8" in " ".join(printed(scorecard))

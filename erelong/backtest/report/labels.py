@@ -17,8 +17,13 @@ TARGETS = {
     MEMORY.name: ("Memory", "The whole job's peak."),
     EFFICIENCY.name: ("CPU efficiency", "CPU time, as a share of what the job's CPUs could have given."),
 }
-ROLES = {"erelong": "", "limit": "baseline", "last2": "baseline"}
+ROLES = {"erelong": "", "limit": "baseline", "scheduler": "baseline", "last2": "baseline"}
 GRADES = {"better": "better", "level": "no clear lead", "worse": "worse", "few": "too few jobs"}
+DRIFTS = {
+    "outcome": "outcomes were unlike their forecasts",
+    "error": "erelong's error had risen",
+    "forecast": "the forecasts had shifted",
+}
 
 _SCOPES = {
     "cluster": "the whole cluster",
@@ -140,8 +145,13 @@ def amount(value: float, target: Target) -> str:
     return size(value) if target is MEMORY else duration(value)
 
 
+def share(value: float) -> str:
+    """A percentage that never rounds something to nothing."""
+    return "under 0.1%" if 0 < value < 0.001 else percent(value, 1 if value < 0.1 else 0)
+
+
 def wait_classes() -> list[str]:
-    edges = [duration(edge).replace(" ", "\N{NO-BREAK SPACE}") for edge in WAIT_CLASS_EDGES]
+    edges = [duration(edge) for edge in WAIT_CLASS_EDGES]
     return [f"under {edges[0]}", *(f"{low} to {high}" for low, high in pairwise(edges)), f"over {edges[-1]}"]
 
 

@@ -1,6 +1,7 @@
 """A backtest as one self-contained web page.
 
-`verdict` puts the figures into words, `plots` bins them into the shapes of `charts`, and the templates draw those.
+`opening` and `verdict` put the figures into words, `plots` bins them into the shapes of `charts`, and the templates
+draw those.
 """
 
 from __future__ import annotations
@@ -10,17 +11,18 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from itertools import islice
 
-import numpy as np
-
-from erelong.backtest.metrics import LEVELS, MIN_JOBS, Figures, Sheet
-from erelong.backtest.report import labels, plots, verdict
+from erelong.backtest.metrics import LEVELS, MIN_JOBS, SITE_BASELINES, Figures, Sheet
+from erelong.backtest.report import labels, opening, plots, verdict
 from erelong.backtest.report.charts import Chart
+from erelong.backtest.report.groups import Groups, breakdown
 from erelong.backtest.report.templating import templates
+from erelong.backtest.savings import Saving
 from erelong.backtest.scorecard import Scorecard
 from erelong.backtest.summary import title
 from erelong_protocol.status import Insights
+from erelong_protocol.trends import Drift
 
-MAX_PARTITIONS, MAX_FEATURES = 12, 10
+MAX_ALERTS, MAX_FEATURES = 50, 10
 MIN_IMPORTANCE = 0.0005
 """A smaller rise in graph attention's log loss would be shown as zero."""
 
@@ -34,6 +36,9 @@ class Run:
     jobs: int
     scorecard: Scorecard
     insights: Insights
+    time: Saving = field(default_factory=Saving)
+    memory: Saving = field(default_factory=Saving)
+    alerts: Sequence[Drift] = ()
     unreadable: int = 0
     capacities: Mapping[str, int] = field(default_factory=dict)
 
@@ -46,21 +51,23 @@ class Section:
     later_half: Sheet
     figures: dict[str, Figures]
     finding: verdict.Finding
-    calibration: list[verdict.Calibration]
     charts: dict[str, Chart | None]
     drifts: int
     features: list[tuple[str, float]]
-    partitions: list[tuple[str, Sheet]]
+    groups: dict[str, Groups]
 
 
 def render(run: Run) -> str:
     environment = templates("erelong.backtest.report")
     environment.globals.update(labels=labels, predictor_title=title, bands=plots.BANDS, few=MIN_JOBS)
-    sections = {name: _section(run, sheet) for name, sheet in run.scorecard.sheets().items()}
+    environment.globals.update(levels=LEVELS, site_baselines=SITE_BASELINES)
+    environment.globals.update(max_alerts=MAX_ALERTS, max_missed=verdict.MAX_MISSED)
+    sheets = run.scorecard.sheets()
     return environment.get_template("page.html").render(
         run=run,
-        sections=sections,
-        headline=verdict.headline([section.finding for section in sections.values()]),
+        sections={name: _section(run, sheet) for name, sheet in sheets.items()},
+        opening=opening.sentences(sheets, run.time, run.memory),
+        submitted=sorted(sheet.submitted[end] for sheet in sheets.values() for end in (0, -1)),
         classes=run.scorecard.wait_classes(),
         attention=[pair for pair in run.insights.attention_importance.items() if pair[1] >= MIN_IMPORTANCE],
         version=version("erelong"),
@@ -69,13 +76,12 @@ def render(run: Run) -> str:
 
 def _section(run: Run, sheet: Sheet) -> Section:
     name = sheet.target.name
-    drifts = run.scorecard.drifts[name]
+    drifts = [drift.time for drift in run.alerts if drift.target == name]
     return Section(
         sheet=sheet,
         later_half=sheet.later_half(),
         figures={predictor: sheet.figures(predictor) for predictor in sheet.predictions},
         finding=verdict.judge(sheet),
-        calibration=[verdict.calibration(sheet, quantile) for quantile in LEVELS],
         charts={
             "errors": plots.error_over_time(sheet, drifts),
             "scatter": plots.forecast_against_actual(sheet),
@@ -85,16 +91,5 @@ def _section(run: Run, sheet: Sheet) -> Section:
         },
         drifts=len(drifts),
         features=list(islice(run.insights.importance.get(name, {}).items(), MAX_FEATURES)),
-        partitions=_by_partition(sheet, list(run.scorecard.partitions)),
+        groups=breakdown(sheet, list(run.scorecard.partitions)),
     )
-
-
-def _by_partition(sheet: Sheet, names: list[str]) -> list[tuple[str, Sheet]]:
-    """The busiest partitions, and then all the others as one."""
-    numbers, jobs = np.unique(sheet.partition, return_counts=True)
-    ranked = numbers[np.argsort(-jobs, kind="stable")]
-    shown = ranked if len(ranked) <= MAX_PARTITIONS else ranked[: MAX_PARTITIONS - 1]
-    parts = [(names[int(number)] or "(none)", sheet.part(sheet.partition == number)) for number in shown]
-    if others := len(ranked) - len(shown):
-        parts.append((f"({others:,} others)", sheet.part(~np.isin(sheet.partition, shown))))
-    return parts

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from erelong.backtest.metrics import LEVELS, Column, Sheet
+from erelong.backtest.metrics import LEVELS, SITE_BASELINES, Column, Sheet
 from erelong.backtest.report.charts import Axis, Chart
 from erelong.backtest.report.labels import amount
 from erelong.backtest.summary import title
@@ -26,12 +26,13 @@ def error_over_time(sheet: Sheet, drifts: Sequence[float]) -> Chart | None:
     if not (chunks := _chunks(sheet, min_jobs=40, max_chunks=24)):
         return None
     errors = {name: [float(part.errors(name).mean()) for part in chunks] for name in _drawing_order(sheet)}
-    if "limit" in errors and sheet.errors("limit").mean() > 1.5 * sheet.errors("last2").mean():
-        del errors["limit"]  # at its scale, the other lines would merge
+    for name in SITE_BASELINES:
+        if name in errors and sheet.errors(name).mean() > 1.5 * sheet.errors("last2").mean():
+            del errors[name]  # at its scale, the other lines would merge
     chart = Chart(_time_axis(sheet), _from_zero("log error", max(map(max, errors.values()))))
     for name, means in errors.items():
-        chart.plot(name, title(name), _median_times(chunks), means)
-    chart.mark("drift", "drift found", drifts)
+        chart.plot(name, title(name), _middles(chunks), means)
+    chart.mark("drift", "drift alert", np.searchsorted(sheet.submitted, drifts))
     return chart
 
 
@@ -40,11 +41,11 @@ def coverage_over_time(sheet: Sheet) -> Chart | None:
         return None
     # In log odds, 90%, 95% and 99% are far enough apart to tell which line belongs to which.
     ticks = [(level, percent(level)) for level in LEVELS.values()]
-    chart = Chart(_time_axis(sheet), Axis("jobs at or under it", 0.02, 0.998, ticks, lambda p: np.log(p / (1 - p))))
-    coverages = [part.coverage() for part in chunks]
+    chart = Chart(_time_axis(sheet), Axis("jobs under it", 0.02, 0.998, ticks, lambda p: np.log(p / (1 - p))))
+    coverages = [part.coverage() | {"p10": part.below_p10()} for part in chunks]
     for quantile, level in LEVELS.items():
         chart.plot(f"{quantile} promise", "", [chart.x.low, chart.x.high], [level, level])
-        chart.plot(quantile, quantile, _median_times(chunks), [coverage[quantile] for coverage in coverages])
+        chart.plot(quantile, quantile, _middles(chunks), [coverage[quantile] for coverage in coverages])
     return chart
 
 
@@ -96,16 +97,19 @@ def _chunks(sheet: Sheet, min_jobs: int, max_chunks: int) -> list[Sheet]:
     return [sheet.part(rows) for rows in np.array_split(np.arange(len(sheet)), count)]
 
 
-def _median_times(chunks: Sequence[Sheet]) -> list[float]:
-    return [float(np.median(part.submitted)) for part in chunks]
+def _middles(chunks: Sequence[Sheet]) -> Column:
+    sizes = np.array([len(part) for part in chunks], float)
+    return np.asarray(sizes.cumsum() - sizes / 2)
 
 
 def _time_axis(sheet: Sheet) -> Axis:
-    low, high = float(sheet.submitted[0]), float(sheet.submitted[-1])
-    span = high - low
+    """It counts jobs, and is labelled with their dates. In plain time, a few early jobs would crush all the others."""
+    places = np.arange(1, 6, 2) * len(sheet) // 6
+    moments = [datetime.fromtimestamp(at, UTC) for at in sheet.submitted[places]]
+    span = (moments[-1] - moments[0]).total_seconds()
     form = "%b %Y" if span > 150 * _DAY else "%d %b" if span > 5 * _DAY else "%d %b %H:%M"
-    moments = np.linspace(low, high, 9)[1::2]
-    return Axis("submitted", low, high, [(at, f"{datetime.fromtimestamp(at, UTC):{form}}") for at in moments])
+    ticks = [(float(place), f"{moment:{form}}") for place, moment in zip(places, moments, strict=True)]
+    return Axis("jobs, in order of submission", 0, len(sheet), ticks)
 
 
 def _value_axis(sheet: Sheet, label: str) -> Axis:

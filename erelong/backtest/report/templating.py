@@ -5,7 +5,7 @@ from __future__ import annotations
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from erelong.backtest.report.labels import amount
-from erelong.formatting import count, percent, utc_date
+from erelong.formatting import count, duration, percent, utc_date
 from erelong_protocol.escaping import escape_text
 
 
@@ -19,7 +19,7 @@ def templates(*packages: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(count=count, percent=percent, amount=amount, day=utc_date)
+    environment.filters.update(count=count, percent=percent, amount=amount, day=utc_date, duration=duration)
     return environment
 
 

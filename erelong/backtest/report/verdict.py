@@ -2,53 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from erelong.backtest.metrics import LEVELS, MIN_JOBS, Sheet
+from erelong.backtest.metrics import MIN_JOBS, SITE_BASELINES, Sheet
 from erelong.backtest.report.labels import amount
 from erelong.backtest.summary import title
-from erelong.formatting import count, listed, percent
+from erelong.formatting import count, percent
 
 MARGIN = 0.03
 """Errors within this share of each other count as level, and so does coverage this close to its nominal level."""
 MIN_TENTHS_WON = 8
 """A win must hold in this many tenths of the history. Jobs come in bursts, so a test that counts them would flatter."""
-MIN_WORST_TENTH = 0.8
-"""A p90 that covers less than this in some tenth is remarked on."""
+MAX_MISSED = 0.1 + MARGIN
+"""An end of the range from p10 to p90 holds if it misses no more than this."""
+MAX_WORST_TENTH = 0.2
+"""An end that misses more than this in some tenth is remarked on."""
 
 Grade = Literal["better", "level", "worse", "few"]
 
-_BASELINES = {"last2": "last-2", "limit": "the user's limit"}
+_BASELINES = {"last2": "last-2", "limit": "the user's limit", "scheduler": "the scheduler's stand-in"}
 
 
 @dataclass(frozen=True)
 class Finding:
-    """How erelong did on one target against the stronger baseline, with any caveats."""
+    """How erelong did on one target against the strongest baseline, with any caveats."""
 
     target: str
     grade: Grade
     summary: str
     caveats: list[str]
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """How often outcomes fell under a quantile. With ties, it is right if its level lies between the two shares."""
-
-    quantile: str
-    level: float
-    under: float
-    at_or_under: float
-    worst_tenth: float | None
-
-
-def calibration(sheet: Sheet, quantile: str) -> Calibration:
-    under = float((sheet.actual < sheet.quantile(quantile)).mean())
-    return Calibration(quantile, LEVELS[quantile], under, sheet.coverage()[quantile], sheet.worst_tenth(quantile))
 
 
 def judge(sheet: Sheet) -> Finding:
@@ -67,35 +53,22 @@ def judge(sheet: Sheet) -> Finding:
         grade = "worse"
     elif error < baseline * (1 - MARGIN) and won >= MIN_TENTHS_WON:
         grade = "better"
-    if baseline and (change := abs(error / baseline - 1)) >= 0.005:
-        comparison = f"{percent(change)} {'lower' if error < baseline else 'higher'} than that of"
-    else:
-        comparison = f"{error:.2f}, against {baseline:.2f} for"
+    others = [name for name in SITE_BASELINES if name in sheet.predictions and name != strongest]
+    comparisons = [f"{_compared(sheet.answered_by(name), name)}. It is" for name in others if sheet.answered_by(name)]
     summary = (
-        f"Its error is {comparison} {_BASELINES[strongest]}, and lower in {won} of 10 stretches of the history. "
-        f"It is within a factor of two for {percent(float((ours <= np.log(2)).mean()))} of jobs, "
-        f"and its p90 covers {percent(sheet.coverage()['p90'], 1)}."
+        f"Its error is {' '.join([*comparisons, _compared(sheet, strongest)])}, "
+        f"and lower in {won} of 10 stretches of the history. "
+        f"It is within a factor of two for {percent(float((ours <= np.log(2)).mean()))} of jobs. "
+        f"Its p90 covers {percent(sheet.coverage()['p90'], 1)}, and {percent(sheet.below_p10(), 1)} fall under its p10."
     )
     return Finding(target, grade, summary, [*_error_caveats(sheet, strongest), *_coverage_caveats(sheet)])
 
 
-def headline(findings: Sequence[Finding]) -> str:
-    if not findings:
-        return "No forecast could be scored."
-    phrases: dict[Grade, str] = {
-        "better": "beats the baselines on",
-        "level": "has no clear lead on",
-        "worse": "loses to a baseline on",
-        "few": "has too few jobs to be judged on",
-    }
-    if all(finding.grade == "few" for finding in findings):
-        return "This history is too short to judge erelong by."
-    clauses = [
-        f"{phrase} {listed(targets)}"
-        for grade, phrase in phrases.items()
-        if (targets := [finding.target for finding in findings if finding.grade == grade])
-    ]
-    return f"On this history, erelong {'. It '.join(clauses)}."
+def _compared(sheet: Sheet, name: str) -> str:
+    error, baseline = (float(sheet.errors(each).mean()) for each in ("erelong", name))
+    if baseline and (change := abs(error / baseline - 1)) >= 0.005:
+        return f"{percent(change)} {'lower' if error < baseline else 'higher'} than that of {_BASELINES[name]}"
+    return f"{error:.2f}, against {baseline:.2f} for {_BASELINES[name]}"
 
 
 def _error_caveats(sheet: Sheet, strongest: str) -> Iterator[str]:
@@ -114,10 +87,13 @@ def _error_caveats(sheet: Sheet, strongest: str) -> Iterator[str]:
 
 
 def _coverage_caveats(sheet: Sheet) -> Iterator[str]:
-    p90 = calibration(sheet, "p90")
-    if p90.at_or_under < p90.level - MARGIN:
+    if sheet.misses("p90").mean() > MAX_MISSED:
         yield "Its ranges are too narrow: p90 should cover 90%."
-    elif p90.under > p90.level + MARGIN:
+    elif (sheet.actual < sheet.quantile("p90")).mean() > 0.9 + MARGIN:
         yield "Its ranges are on the cautious side: p90 need cover only 90%."
-    if p90.worst_tenth is not None and p90.worst_tenth < MIN_WORST_TENTH:
-        yield f"In the worst tenth of the history, p90 covers only {percent(p90.worst_tenth)}."
+    if (missed := sheet.worst_tenth("p90") or 0) > MAX_WORST_TENTH:
+        yield f"In the worst tenth of the history, p90 covers only {percent(1 - missed)}."
+    if sheet.below_p10() > MAX_MISSED:
+        yield "Its ranges begin too high: only 10% should fall under p10."
+    if (missed := sheet.worst_tenth("p10") or 0) > MAX_WORST_TENTH:
+        yield f"In the worst tenth of the history, {percent(missed)} fall under p10."

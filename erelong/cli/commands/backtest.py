@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import signal
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,10 +18,11 @@ from connectors.feed.site import SiteOptions
 from connectors.feed.text_folder import TextFolder
 from connectors.parsing.options import ReadOptions
 from connectors.parsing.times import find_zone
+from erelong.cli import logs
 from erelong.cli.options import common
 from erelong.cli.options.groups import with_groups
 from erelong.cli.options.models import model_options
-from erelong.cli.options.outputs import check_distinct, check_replaceable
+from erelong.cli.options.outputs import check_distinct, check_replaceable, check_writable, is_stdout
 from erelong.cli.options.reading import read_options
 from erelong.cli.options.site import Operators, PrivateData
 from erelong.cli.progress import Progress
@@ -77,6 +79,12 @@ def backtest(
         raise typer.BadParameter(f"{until} is not after {since}", param_hint="--until")
     outputs = {"--forecasts": forecasts, "--report": report, "--save": save}
     check_distinct(files, outputs)
+    is_stdout_taken = is_stdout(forecasts) or is_stdout(report)
+    if json and is_stdout_taken:
+        raise typer.BadParameter("standard output is taken by --forecasts or --report", param_hint="--json")
+    for number in (signal.SIGTERM, signal.SIGHUP):  # end as on Ctrl-C, which removes the temporary copy of the jobs
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     folder = TextFolder(texts) if texts else None
     with TemporaryDirectory(prefix="erelong-") as scratch, Progress() as progress:
         reading = progress.begin("Reading", None)
@@ -101,6 +109,7 @@ def backtest(
         backtests = [
             Backtest(
                 history=history,
+                since=window.since,
                 settings=settings,
                 capacities=capacities,
                 texts=folder,
@@ -120,10 +129,11 @@ def backtest(
     summaries = {history.cluster: result.summary for history, result in zip(histories, results, strict=True)}
     if json:
         common.print_json({"clusters": summaries} if is_several else results[0].summary)
+    console = logs.stderr if is_stdout_taken else common.stdout
     for cluster, summary in () if json else summaries.items():
         if is_several:
-            common.stdout.print(f"\n{cluster}", style="bold")
-        common.stdout.print(tables(summary))
+            console.print(f"\n{cluster}", style="bold")
+        console.print(tables(summary))
     if folder:
         matched, jobs = results[0].jobs_with_texts, histories[0].jobs
         common.say(f"{matched:,} of {jobs:,} jobs had a script or a deck named by their id in {texts}.")
@@ -154,6 +164,9 @@ def _outputs(given: dict[str, Path | None], cluster: str | None, files: list[Pat
 
     A path that can't be written must not cost a whole replay, nor a bad log an earlier run's output.
     """
+    for option, path in given.items():
+        if cluster is not None and path and (is_stdout(path) or (path.exists() and not path.is_file())):
+            raise typer.BadParameter(f"several clusters can't share {path}. Give --cluster", param_hint=option)
     mark = "" if cluster is None else f".{quote(cluster, safe='')}"
     paths = {option: path and path.parent / f"{path.stem}{mark}{path.suffix}" for option, path in given.items()}
     check_distinct(files, paths)
@@ -161,5 +174,5 @@ def _outputs(given: dict[str, Path | None], cluster: str | None, files: list[Pat
         if path and option == "--save":
             check_replaceable(path, option)
         elif path:
-            path.touch()
+            check_writable(path, option)
     return paths

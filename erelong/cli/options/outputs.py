@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
@@ -31,6 +33,26 @@ def check_replaceable(path: Path, option: str) -> None:
         TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror}). Give another {option}.") from None
+
+
+def check_writable(path: Path, option: str) -> None:
+    """For a file that is written in place, and so may be a pipe. It leaves nothing behind."""
+    if str(path) == "-":
+        raise typer.BadParameter("for standard output, give /dev/stdout", param_hint=option)
+    if not path.exists():
+        path.touch()
+        path.resolve().unlink()
+    elif path.is_dir():
+        raise typer.BadParameter(f"{path} is a folder. Name a file in it", param_hint=option)
+    elif not os.access(path, os.W_OK):
+        raise InputError(f"{path}: cannot be written. Give another {option}.")
+
+
+def is_stdout(path: Path | None) -> bool:
+    """Whether it is the pipe or file that standard output goes to."""
+    if path is None or not path.exists() or path.is_char_device():
+        return False
+    return os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
 
 
 def _same(one: Path, other: Path) -> bool:
