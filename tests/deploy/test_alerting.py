@@ -2,9 +2,9 @@
 
 import json
 import re
-import socket
 import subprocess
 import threading
+import uuid
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import urlencode
@@ -23,6 +23,8 @@ from tests.broker import free_port
 from tests.deploy.support import DEPLOY, ROOT, tool
 from tests.predictors.support import START, event, job
 from tests.processes import PATIENCE, Running, eventually
+from tests.streams.inputs import write_history
+from tests.streams.pipeline import Pipeline
 from tests.streams.services import INGEST
 
 pytestmark = pytest.mark.prometheus
@@ -131,7 +133,7 @@ def send_dated_demo(service, log):
 
 
 def send_estimated_start(service):
-    """A job for which the scheduler gives a start, which the demo's does not, as the cluster `c`."""
+    """A job for which the scheduler gives a start, which the demo's does not, as the cluster `c`, which then stalls."""
     waiting, row = job(1, START), QueueRow(job_id="1", estimated_start=START + 7200)
     events = [event("submitted", START, waiting), event("queue", START, queue=(row,))]
     events += [event("tick", START + seconds) for seconds in range(60, 3600, 60)]
@@ -139,24 +141,19 @@ def send_estimated_start(service):
     Client(re.search(r"Listening on (\S+)", service.log)[1], INGEST, PATIENCE).ingest(events)
 
 
-@contextmanager
-def waiting_for_kafka(folder, log):
-    """A connector and a trainer, whose broker's port is closed. Their metrics need no broker."""
-    with socket.socket() as closed, ExitStack() as stack:
-        closed.bind(("127.0.0.1", 0))
-        options = ["--brokers", f"127.0.0.1:{closed.getsockname()[1]}", "--metrics-listen", "127.0.0.1:0"]
-        commands = (
-            ["connect", log, "--cluster", "steady", "--state", folder / "connect"],
-            ["trainer", "--device", "cpu"],
-        )
-        running = [Running([*command, *options], folder / f"{command[0]}.log") for command in commands]
-        for one in running:
-            stack.callback(one.kill)
-        yield running
+def connector_and_trainer(brokers, folder, stack):
+    def start(*args):
+        running = Running([*args, "--metrics-listen", "127.0.0.1:0"], folder / f"{args[0]}.log")
+        stack.callback(running.kill)
+        return running
+
+    kafka = Pipeline(brokers, f"test-{uuid.uuid4().hex[:12]}", folder, start).create()
+    connect = kafka.connect_arguments(write_history(folder / "sent.psv", 10))
+    return start(*connect), start("trainer", *kafka.options, "--device", "cpu")
 
 
 @pytest.fixture(scope="module")
-def watch(tmp_path_factory):
+def watch(tmp_path_factory, brokers):
     folder, alerts = tmp_path_factory.mktemp("alerting"), []
     log = folder / "steady.psv"
     log.write_text(sacct.HEADER)
@@ -169,7 +166,7 @@ def watch(tmp_path_factory):
         steady = Running([*serve, "--listen", "127.0.0.1:0", "--checkpoint-every", 15], folder / "steady.log")
         stack.callback(steady.kill)
         alerts_to = stack.enter_context(alertmanager(folder, stack.enter_context(webhook(alerts))))
-        services = [demo, steady, *stack.enter_context(waiting_for_kafka(folder, log))]
+        services = [demo, steady, *connector_and_trainer(brokers, folder, stack)]
         watch = Watch(stack.enter_context(prometheus(folder, services, alerts_to)), services, alerts)
         end = play_steadily(steady, log)
         watch.answer(f'erelong_last_event_timestamp_seconds{{cluster="steady"}} >= {end}')
@@ -225,8 +222,8 @@ def test_a_steady_cluster_is_scored_and_raises_nothing(watch):
     scores = watch.answer('erelong_drift_score{cluster="steady", target="runtime_seconds"} < 1')
     assert {score["metric"]["kind"] for score in scores} == {"outcome", "error", "forecast"}
     assert watch.answer('sum(erelong_drifts_total{cluster="steady"})')[0]["value"][1] == "0"
-    assert not watch.query('count_over_time(ALERTS{cluster="steady", alertstate="firing"}[1h])')
-    assert "steady" not in {alert["labels"].get("cluster") for alert in watch.alerts}
+    assert not watch.query('count_over_time(ALERTS{cluster!~"demo|dated|c", alertstate="firing"}[1h])')
+    assert {alert["labels"].get("cluster") for alert in watch.alerts} <= {*CHANGING, "c"}
 
 
 def test_every_dashboard_query_returns_data(watch):
@@ -281,5 +278,7 @@ def test_the_metrics_pass_promtool_name_nobody_and_are_documented(watch):
         "status",
         "target",
     }
-    documented = set(re.findall(r"`(erelong_\w+)`", (ROOT / "docs/monitoring.md").read_text()))
+    documented = set(
+        re.findall(r"`(erelong_\w+)`", (ROOT / "docs/monitoring.md").read_text().partition("## Metrics")[2])
+    )
     assert documented == set(re.findall(r"^# TYPE (erelong_(?!process_)\w+)", text, re.MULTILINE))

@@ -108,7 +108,7 @@ async def test_the_manuals_commands_send_an_event_read_with_a_token_and_export(t
         assert json.loads(await run("security.md", "/v1/events", service)) == {"accepted": 1}
         assert json.loads(await run("security.md", "/v1/clusters", service))["clusters"] == ["demo"]
     async with http_service(example) as service:
-        await run("monitoring.md", "jobs.csv", service)
+        await run("page.md", "jobs.csv", service)
     assert (tmp_path / "jobs.csv").read_text().splitlines()[1].startswith("demo,4711,ada,")
 
 
