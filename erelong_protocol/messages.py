@@ -14,7 +14,7 @@ from erelong_protocol.bounds import Amount, Count, Name
 from erelong_protocol.explanation import Explanation
 from erelong_protocol.facts import MAX_STEPS, MAX_TASKS
 from erelong_protocol.outlook import Outlook
-from erelong_protocol.plans import Plan
+from erelong_protocol.plans import Plan, Progress
 from erelong_protocol.ranking import STALE_SECONDS, Order, Prices, Ranked
 from erelong_protocol.records import Forecast, Job, JobView, RecordError, Texts
 from erelong_protocol.splitting import Split
@@ -23,7 +23,7 @@ from erelong_protocol.texts import MAX_TEXT
 
 DEFAULT_RISK = 0.1
 MAX_CANDIDATES, MAX_PLAN_CANDIDATES = 100, 10
-MAX_LISTED = 1000
+MAX_LISTED, MAX_QUEUE_ENTRIES = 1000, 50
 
 Risk = Annotated[float, Meta(ge=0.001, le=0.999)]
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
@@ -164,6 +164,41 @@ class JobList(Struct, frozen=True):
     """Open jobs, oldest first, without their `attributes` and `results`. `total` counts all that match."""
 
     jobs: list[JobView]
+    total: int
+
+
+class QueueFilter(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Which entries of the queue to list: those with a job that matches.
+
+    `job_id` may also be an array's. With `array_id`, that array is listed without the rest of its workflow.
+    """
+
+    user: str | None = None
+    state: Literal["pending", "held", "running"] | None = None
+    partition: str | None = None
+    job_id: str | None = None
+    array_id: str | None = None
+    limit: Annotated[int, Meta(ge=0, le=MAX_QUEUE_ENTRIES)] = 20
+    offset: Count = 0
+
+
+class QueueEntry(Struct, frozen=True, kw_only=True):
+    """A job by itself, or an array or a workflow with its `progress`. `first` is its oldest open job.
+
+    A workflow has the `id` of its manager, or else of its last job or array.
+    """
+
+    id: str
+    kind: Literal["job", "array", "workflow"]
+    first: JobView
+    partitions: list[str]
+    progress: Progress | None = None
+
+
+class QueueList(Struct, frozen=True):
+    """The queue's entries, oldest first. `total` counts all that match."""
+
+    entries: list[QueueEntry]
     total: int
 
 

@@ -12,7 +12,7 @@ from erelong_protocol.codec import validate
 from erelong_protocol.explanation import Explanation
 from erelong_protocol.lru import LruDict
 from erelong_protocol.members import MEMBERS
-from erelong_protocol.messages import PlanQuestion, Step
+from erelong_protocol.messages import PlanQuestion, QueueFilter, QueueList, Step
 from erelong_protocol.outlook import Outlook
 from erelong_protocol.plans import Family, Plan, Progress
 from erelong_protocol.records import (
@@ -35,9 +35,11 @@ from erelong_protocol.settings import Settings
 from erelong_protocol.status import Insights, Status
 from erelong_protocol.texts import FindTexts
 from erelong_protocol.trends import Trends
+from erelong_protocol.usage import Usage
 from predictors.engine.clock import MAX_STEP
 from predictors.engine.explain import explanation_of, outlook_of
 from predictors.engine.forecaster import Forecaster
+from predictors.engine.grouping import RecentProgress, queue_of
 from predictors.engine.issued import advice_for, wait_by_limits
 from predictors.engine.lifecycle import Lifecycle, Output
 from predictors.engine.listing import views_of
@@ -46,6 +48,7 @@ from predictors.engine.planning import plan_of
 from predictors.engine.saved_jobs import SavedJobs
 from predictors.engine.saved_state import FORMAT, EngineState, Examples, Models
 from predictors.engine.steps import linked_to
+from predictors.engine.usage import usage_of
 from predictors.engine.what_if import Trial, trial_of
 from predictors.features.probe import feature_columns
 from predictors.state.arrays import Plain
@@ -288,6 +291,18 @@ class Engine:
 
     def count_open_jobs(self, where: Callable[[Job], bool] | None = None, **fields: str) -> int:
         return len(self._matching(where, fields) if where or fields else self._store)
+
+    def queue(
+        self, wanted: QueueFilter, where: Callable[[Job], bool] | None = None, recent: RecentProgress | None = None
+    ) -> QueueList:
+        """Open jobs, with each array or workflow as one entry. One who asks often keeps `recent` between questions."""
+        recent = RecentProgress() if recent is None else recent
+        return queue_of(self._matching(where, {}), wanted, self._jobs, self._facts, recent)
+
+    def usage(self) -> Usage:
+        """What is in use and waiting, coming maintenance, and the load over the next day."""
+        ended = (view.job for view in self._store.views.values())
+        return usage_of(self.cluster, self._facts.features.workload, ended, float(self._clock.now))
 
     def status(self) -> Status:
         counts, states = self._counts, self._store.states()

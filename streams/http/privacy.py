@@ -10,13 +10,24 @@ from msgspec.structs import asdict, replace
 
 from erelong_protocol.advice import AdviceReport, advise
 from erelong_protocol.explanation import Explanation
-from erelong_protocol.messages import AdviceQuestion, JobFilter, JobList, PlanQuestion, Rights, WhatIf
+from erelong_protocol.messages import (
+    AdviceQuestion,
+    JobFilter,
+    JobList,
+    PlanQuestion,
+    QueueFilter,
+    QueueList,
+    Rights,
+    WhatIf,
+)
 from erelong_protocol.outlook import Outlook
 from erelong_protocol.plans import FamilyList, Plan, Progress
 from erelong_protocol.ranking import STALE_SECONDS
 from erelong_protocol.records import Cause, Forecast, Job, JobView, Site
 from erelong_protocol.trends import Trends
+from erelong_protocol.usage import Usage
 from predictors.engine.engine import Engine
+from predictors.engine.grouping import RecentProgress
 from streams.http.replies import HiddenError, RequestError, try_later
 
 MIN_GROUP_JOBS = 10
@@ -83,6 +94,20 @@ class View:
         where = None if self._sees_all else self._may_see
         views = self._engine.open_jobs(wanted.limit, wanted.offset, where, **fields)
         return JobList([self._shown(view) for view in views], self._engine.count_open_jobs(where, **fields))
+
+    def queue(self, wanted: QueueFilter, recent: RecentProgress) -> QueueList:
+        self._require_user()
+        found = self._engine.queue(wanted, None if self._sees_all else self._may_see, recent)
+        entries = [
+            replace(one, first=self._shown(one.first), progress=one.progress and self._progress(one.progress))
+            for one in found.entries
+        ]
+        return replace(found, entries=entries)
+
+    def usage(self) -> Usage:
+        """All of it tells of other people's jobs and reservations."""
+        engine = self._engine
+        return engine.usage() if self._sees_all else Usage(cluster=engine.cluster, issued_at=engine.now, hidden=True)
 
     def explanation(self, job_id: str) -> Explanation | None:
         view = self.job(job_id)

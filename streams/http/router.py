@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol, TypeVar
 from urllib.parse import urlencode
@@ -23,6 +23,8 @@ from erelong_protocol.messages import (
     JobList,
     OutlookQuestion,
     PlanQuestion,
+    QueueFilter,
+    QueueList,
     Rights,
     UserFilter,
     WhatIf,
@@ -32,6 +34,8 @@ from erelong_protocol.paths import cluster_path
 from erelong_protocol.plans import FamilyList, Plan, Progress
 from erelong_protocol.records import CannotRunError, Event, Forecast, JobView
 from erelong_protocol.trends import Trends
+from erelong_protocol.usage import Usage
+from predictors.engine.grouping import RecentProgress
 from streams.host.clusters import Clusters
 from streams.host.engine_thread import EngineThread
 from streams.http.access import Access
@@ -72,6 +76,7 @@ class ClusterRouter:
     peers: Peers
     caller: Caller
     forwarded: bool = False
+    recent: RecentProgress = field(default_factory=RecentProgress)
 
     async def names(self) -> ClusterList:
         own = await self.engines.ask(lambda clusters: list(clusters.served()))
@@ -104,6 +109,13 @@ class ClusterRouter:
     async def jobs(self, cluster: str, wanted: JobFilter) -> JobList:
         path = f"{cluster_path(cluster, 'jobs')}?{urlencode(msgspec.to_builtins(wanted))}"
         return await self._ask(cluster, lambda view: view.jobs(wanted), path, JobList)
+
+    async def queue(self, cluster: str, wanted: QueueFilter) -> QueueList:
+        path = f"{cluster_path(cluster, 'queue')}?{urlencode(msgspec.to_builtins(wanted))}"
+        return await self._ask(cluster, lambda view: view.queue(wanted, self.recent), path, QueueList)
+
+    async def usage(self, cluster: str) -> Usage:
+        return await self._ask(cluster, View.usage, cluster_path(cluster, "usage"), Usage)
 
     async def explanation(self, cluster: str, job_id: str) -> Explanation:
         path = cluster_path(cluster, "jobs", job_id, "explanation")

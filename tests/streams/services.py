@@ -47,6 +47,19 @@ def site(cluster="east", **rules):
     return json.dumps({"cluster": cluster, "time": NOW, "kind": "site", "site": {"private": True} | rules})
 
 
+def facts(cluster="east", time=NOW):
+    """Two partitions that share 32 CPUs, and one of 4 A100s, half of which have maintenance in two to four hours."""
+    nodes = [
+        {"count": 2, "cpus": 16, "partitions": ["long", "short"]},
+        {"count": 1, "cpus": 16, "partitions": ["long", "short"], "usable": False},
+        {"count": 2, "cpus": 8, "gpus": {"a100": 2}, "partitions": ["gpu"], "names": "g[1-2]"},
+    ]
+    window = {"name": "m", "start": time + 7000, "end": time + 15_000, "nodes": "g1", "maintenance": True}
+    partitions = [{"name": name} for name in ("long", "short", "gpu")]
+    resources = {"nodes": nodes, "partitions": partitions, "caps": [], "reservations": [window]}
+    return json.dumps({"cluster": cluster, "time": time, "kind": "resources", "resources": resources})
+
+
 def history(cluster, runtime, count=120, until=NOW, wait=60, **fields):
     """The events of jobs that ran one after another, each after a `wait`."""
     gap = runtime + 100

@@ -74,6 +74,10 @@ async def test_owners_coordinators_and_operators_see_the_jobs_that_slurm_shows_t
             assert ([view["job"]["job_id"] for view in listed["jobs"]], listed["total"]) == (list(ids), len(ids))
             exported = csv.DictReader(io.StringIO((await ask(service, user, f"{JOBS}.csv"))[1]))
             assert [row["job_id"] for row in exported] == list(ids)
+            queue = (await ask(service, user, "/v1/clusters/east/queue"))[1]
+            assert ([entry["id"] for entry in queue["entries"]], queue["total"]) == (list(ids), len(ids))
+            usage = (await ask(service, user, "/v1/clusters/east/usage"))[1]
+            assert (usage["hidden"], bool(usage["pools"])) == (user != "olga", user == "olga")
             for path in (f"{JOBS}/{{}}", f"{JOBS}/{{}}/explanation"):
                 assert "".join([k for k in "12345" if (await ask(service, user, path.format(k)))[0] == 200]) == ids
         assert (await ask(service, "cora", f"{JOBS}?limit=1&offset=1"))[1]["jobs"][0]["job"]["job_id"] == "4"
@@ -154,7 +158,7 @@ async def test_the_read_token_opens_totals_but_no_job(forwarded):
         for route in (route for route in ROUTES if route.needs == "read"):
             path = path_of(route, cluster="east", job_id="1")
             status, answer = await service.ask(path, BODIES.get(path), READ, **RELAYED)
-            if path in BODIES or any(part in path for part in ("/jobs", "/arrays", "/work", "/families")):
+            if path in BODIES or any(part in path for part in ("/jobs", "/queue", "/arrays", "/work", "/families")):
                 assert (status, "only their own jobs" in answer["error"]) == (401, True), path
             else:
                 assert (status, "secret-" in str(answer)) == (200, False), path

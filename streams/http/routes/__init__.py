@@ -17,6 +17,8 @@ from erelong_protocol.messages import (
     OutlookQuestion,
     Overview,
     PlanQuestion,
+    QueueFilter,
+    QueueList,
     Ranking,
     RankQuestion,
     Receipt,
@@ -28,6 +30,7 @@ from erelong_protocol.outlook import Outlook
 from erelong_protocol.plans import FamilyList, Plan, Progress
 from erelong_protocol.records import Forecast, JobView
 from erelong_protocol.trends import Trends
+from erelong_protocol.usage import Usage
 from streams.http.openapi import document
 from streams.http.page import export, files, health
 from streams.http.replies import reply
@@ -54,6 +57,8 @@ ROUTES = (
     Route("GET", "/v1/clusters", status.clusters, gives=ClusterList),
     Route("GET", "/v1/clusters/{cluster}/trends", status.trends, gives=Trends),
     Route("GET", "/v1/clusters/{cluster}/rights", jobs.rights, gives=Rights),
+    Route("GET", "/v1/clusters/{cluster}/usage", jobs.usage, gives=Usage),
+    Route("GET", "/v1/clusters/{cluster}/queue", jobs.queue, gives=QueueList, query=QueueFilter),
     Route("GET", "/v1/clusters/{cluster}/jobs", jobs.listing, gives=JobList, query=JobFilter),
     Route("GET", "/v1/clusters/{cluster}/jobs.csv", export.jobs, gives="text/csv", query=export.ExportFilter),
     Route("GET", "/v1/clusters/{cluster}/jobs/{job_id}", jobs.look_up, gives=JobView),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from aiohttp import web
 
-from erelong_protocol.messages import JobFilter, UserFilter
+from erelong_protocol.messages import JobFilter, QueueFilter, UserFilter
 from streams.http.replies import read_query, reply
 from streams.http.router import ClusterRouter
 
@@ -17,6 +17,16 @@ async def rights(request: web.Request, router: ClusterRouter) -> web.Response:
 async def listing(request: web.Request, router: ClusterRouter) -> web.Response:
     """A cluster's open jobs, oldest first, with their forecasts."""
     return reply(await router.jobs(request.match_info["cluster"], read_query(request, JobFilter)))
+
+
+async def queue(request: web.Request, router: ClusterRouter) -> web.Response:
+    """A cluster's open jobs, oldest first, with each array or workflow as one entry."""
+    return reply(await router.queue(request.match_info["cluster"], read_query(request, QueueFilter)))
+
+
+async def usage(request: web.Request, router: ClusterRouter) -> web.Response:
+    """What is in use and waiting in each partition and kind of GPU, coming maintenance, and the next day's load."""
+    return reply(await router.usage(request.match_info["cluster"]))
 
 
 async def look_up(request: web.Request, router: ClusterRouter) -> web.Response:
