@@ -17,6 +17,7 @@ from erelong.client import ClientError
 from erelong.owner.cluster_client import ClusterClient, FeedStatus
 from erelong.owner.reasons import is_blocked
 from erelong_protocol.explanation import Explanation, QueuePosition
+from erelong_protocol.paths import page_path
 from erelong_protocol.plans import Progress
 from erelong_protocol.records import OPEN_STATES, Cause, Confidence, Job, JobView, Quantiles, State
 
@@ -69,6 +70,7 @@ class Etas(Struct, frozen=True, kw_only=True):
     """What `erelong eta --json` prints. `as_of` is the time of the cluster's latest event.
 
     `progress` is that of the array, chain or DAG of the id that was `asked` about, or of all the caller's open jobs.
+    `url` shows the same on the web page.
     """
 
     cluster: str
@@ -77,6 +79,7 @@ class Etas(Struct, frozen=True, kw_only=True):
     asked: str | None = None
     jobs: list[Eta]
     progress: Progress | None = None
+    url: str
 
 
 def eta_of(view: JobView, asker: str | None = None, reason: str | None = None) -> Eta:
@@ -148,7 +151,13 @@ def look_up(
     if progress and any(view.job.user != asker for view in views):
         progress = replace(progress, steps=[replace(step, name=None) for step in progress.steps])
     stale = feed.doubt is not None
-    return Etas(cluster=cluster, as_of=feed.as_of, stale=stale, asked=job_id, jobs=etas, progress=progress)
+    url = client.url + page_path(cluster, **({"user": asker} if job_id is None else {"job": _own_id(job_id, views)}))
+    return Etas(cluster=cluster, as_of=feed.as_of, stale=stale, asked=job_id, jobs=etas, progress=progress, url=url)
+
+
+def _own_id(asked: str, views: list[JobView]) -> str:
+    """A part of a heterogeneous job may have been found under another id than the one that was asked about."""
+    return views[0].job.job_id if len(views) == 1 and views[0].job.array_id is None else asked
 
 
 def _if_known(ask: Callable[[str, str], T], cluster: str, job_id: str) -> T | None:

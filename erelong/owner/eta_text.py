@@ -45,6 +45,7 @@ def eta_lines(etas: Etas, now: float) -> Iterator[str]:
         yield from () if is_one else _causes(jobs, now)
     ranges = "Each range holds about 8 times in 10. " * any(eta.runtime_seconds for eta in jobs)
     yield f"{ranges}Times are in {words.local(now):%Z}, as of {words.moment(etas.as_of, now)}."
+    yield f"Follow it at {etas.url}"
     for eta in jobs:
         if eta.explanation:
             yield from explanation_lines(eta.explanation, now)

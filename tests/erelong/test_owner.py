@@ -163,6 +163,11 @@ def test_a_chain_is_a_tree_and_ones_own_work_is_summed_up(run):
     assert "Your open work: 1 running, 32 waiting; no end is in sight." in run("eta")
 
 
+def test_it_prints_the_address_of_the_same_on_the_page(run, service):
+    for args, shown in {("4720_[0-24]",): "job=4720", ("4711+1",): "job=4712", (): f"user={ME}"}.items():
+        assert f"Follow it at {service}/#cluster=alpha&{shown}\n" in run("eta", *args)
+
+
 def test_watching_ends_when_the_job_has(run, service):
     job = request("bo", "relax", job_id="4790", submit_time=int(time.time()) - 300)
     client = Client(service, TOKEN)
