@@ -9,17 +9,20 @@ import time
 from contextlib import closing, contextmanager
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
+import msgspec
 import pytest
 from playwright.sync_api import expect
 
 from erelong.simulation.playback import Playback
 from erelong.simulation.workload import simulate
+from erelong_protocol.paths import page_path
+from erelong_protocol.trends import Drift
 from tests.processes import PATIENCE, Running
 from tests.streams.inputs import append
-from tests.streams.services import INGEST, NOW, OPERATOR, PROXY, READ, event
+from tests.streams.services import INGEST, NOW, OPERATOR, PROXY, READ, event, facts
 from tests.streams.services import site as site_event
 
 MARKUP = '</td><img src=x id="intruder" onerror="document.title=1">&amp; ?#/%' + "w" * 150
@@ -44,8 +47,8 @@ class Site:
             assert connection.getresponse().status == 200
         self.service.ready()
 
-    def url_of(self, cluster):
-        return f"{self.url}#{urlencode({'cluster': cluster})}"
+    def url_of(self, cluster, **shown):
+        return self.url.removesuffix("/") + page_path(cluster, **shown)
 
     def close(self):
         self.service.kill()
@@ -90,16 +93,20 @@ def visit(browser):
 
 
 def job_ids(page):
-    return page.locator("#jobs button")
+    return page.locator("#jobs a")
 
 
 def tile(page, name):
     return page.locator("#health div", has=page.get_by_text(name, exact=True))
 
 
-def fill_what_if(page, **fields):
+def fill_what_if(page, shape=0, **fields):
     for name, value in fields.items():
-        page.locator(f"#what-if [name={name}]").fill(str(value))
+        page.locator(f"#what-if [name={name}]").nth(shape).fill(str(value))
+
+
+def overflow(page):
+    return [page.locator(name).evaluate("one => one.scrollWidth - one.clientWidth") for name in ("html", "dialog")]
 
 
 def test_it_shows_health_accuracy_jobs_and_waits(site, visit):
@@ -140,14 +147,14 @@ def test_a_job_in_a_drained_slurm_partition_shows_why_it_has_no_start(site, visi
     closed = json.dumps({"cluster": "shut", "time": NOW, "kind": "capacity", "partition": "gpu", "cpus": 0})
     site.send(closed, event("1", "shut", partition="gpu"), event("2", "shut", partition="gpu", state="held"))
     page, cause = visit(site.url_of("shut")), "its partition has no usable CPUs"
-    expect(page.locator("#jobs tr", has_text=cause).locator(".pill")).to_have_text(["pending"])
+    expect(page.locator("#jobs tr", has_text=cause).locator(".pill")).to_have_text(["waiting"])
     job_ids(page).first.click()
-    expect(page.get_by_role("dialog")).to_contain_text(f"No start is in sight: {cause}")
+    expect(page.get_by_role("dialog")).to_contain_text(f"Why it waits: {cause}", ignore_case=True)
 
 
 def test_jobs_are_paged_filtered_and_exported(site, visit):
     page = visit(site.url)
-    page.get_by_label("Cluster").select_option("many")
+    page.get_by_label("Cluster", exact=True).select_option("many")
     expect(page.locator("#position")).to_have_text(f"1 to 15 of {MANY}")
     for position in ("16 to 30", "31 to 45", "31 to 45"):
         page.get_by_role("button", name="Next").click(force=True)
@@ -155,6 +162,10 @@ def test_jobs_are_paged_filtered_and_exported(site, visit):
     page.locator("#filter [name=user]").fill("bo")
     wanted = [str(n) for n in range(0, MANY, 9)]
     expect(job_ids(page)).to_have_text(wanted)
+    assert page.url == site.url_of("many", user="bo")
+    page.reload()
+    expect(job_ids(page)).to_have_text(wanted)
+    expect(page.locator("#filter [name=user]")).to_have_value("bo")
     with page.expect_download() as download:
         page.get_by_role("button", name="Export CSV").click()
     assert [row["job_id"] for row in csv.DictReader(download.value.path().read_text().splitlines())] == wanted
@@ -163,37 +174,110 @@ def test_jobs_are_paged_filtered_and_exported(site, visit):
 
 
 def test_a_job_is_explained_by_keyboard(site, visit):
+    entries = site.service.get("/v1/clusters/demo/queue")[1]["entries"]
+    job_id = next(entry["id"] for entry in entries if entry["kind"] == "job")
     page = visit(site.url, allowed="404")
-    job_id = job_ids(page).first.inner_text()
-    page.get_by_role("button", name="Export CSV").focus()
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
+    link = page.get_by_role("link", name=job_id, exact=True)
+    link.press("Enter")
     dialog = page.get_by_role("dialog", name=f"Job {job_id}")
+    expect(dialog).to_contain_text("Endsaround")
+    assert not re.search("GRTP|p90", dialog.inner_text())
+    dialog.get_by_text("How this was forecast").press("Enter")
     similar = site.service.get(f"/v1/clusters/demo/jobs/{job_id}/explanation")[1]["similar_jobs"]
     expect(dialog).to_contain_text(similar[0]["job_id"])
     page.keyboard.press("Escape")
-    expect(job_ids(page).first).to_be_focused()
-    for asked, told in ((similar[-1]["job_id"], "It ended at"), ("absent", "is not among")):
+    expect(link).to_be_focused()
+    for asked, told in ((similar[-1]["job_id"], "having run for"), ("absent", "knows no job or array absent")):
+        expect(page).to_have_url(site.url_of("demo"))
         page.locator("#find-id").fill(asked)
         page.keyboard.press("Enter")
         expect(page.get_by_role("dialog")).to_contain_text(told)
         page.keyboard.press("Escape")
 
 
-def test_the_what_if_form_asks_in_the_services_units(site, visit):
+def test_arrays_and_workflows_are_one_row_that_opens_and_stays_fresh_on_a_phone(site, visit):
+    tasks = [event(f"60_{task}", "work", array_id="60", user="ada", name="sweep") for task in range(MANY)]
+    chain = event("61", "work", user="ada"), event("62", "work", user="ada", state="held", depends_on=["61"])
+    site.send(*tasks, *chain)
+    page = visit(site.url_of("work", job="60_[0-44]"), allowed="404", viewport={"width": 340, "height": 600})
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text(re.compile(f"Array 60.*{MANY}.tasks.*The last task endsaround", re.S))
+    expect(job_ids(page)).to_have_text(["60", "62"])
+    dialog.get_by_role("button", name="Next").click()
+    dialog.get_by_role("link", name="60_12").click()
+    expect(dialog).to_contain_text(re.compile("Job 60_12.*Startsaround.*Why it waits.*part of array 60", re.S))
+    site.send(event("60_12", "work", "ended", state="cancelled", array_id="60", end_time=NOW))
+    expect(dialog).to_contain_text("It was cancelled")
+    page.go_back()
+    expect(dialog).to_contain_text(re.compile("1.cancelled, 44.waiting"))
+    assert overflow(page) == [0, 0]
+    dialog.get_by_role("button", name="Close").click()
+    job_ids(page).last.click()
+    expect(dialog.locator("tbody a")).to_have_text(["61", "62"])
+    assert (page.url, overflow(page)) == (site.url_of("work", workflow="62"), [0, 0])
+    dialog.get_by_role("link", name="62").click()
+    expect(dialog).to_contain_text(re.compile("Endsaround.*It waits for job 61 to end.*part of workflow 62"))
+
+
+def test_the_cluster_is_pictured_and_a_what_if_says_why_it_cant_run(site, visit):
+    gpu = {"partition": "gpu", "gpus": 2, "time_limit_seconds": 600}
+    running = event("1", "sized", "started", state="running", start_time=NOW, **gpu)
+    site.send(facts("sized"), running, event("2", "sized", **gpu))
+    page = visit(site.url_of("sized"), allowed="422")
+    expect(page.locator("#pools tr").last).to_contain_text(re.compile("A100 GPUs2 of 4.GPUs1.job for 2.GPUs"))
+    expect(page.locator("#pools tr:has(rect.maintenance) th")).to_have_text(["All CPUs", "gpu", "A100 GPUs"])
+    expect(page.locator("#maintenance")).to_contain_text("on g1 in gpu")
+    fill_what_if(page, partition="gpu", gpus=5)
+    page.keyboard.press("Enter")
+    refusal = "can't run: it asks for 5 GPUs, and the partition 'gpu' has 4."
+    expect(page.locator("#answer")).to_have_text(f"It {refusal}")
+    page.get_by_role("button", name="Compare").click()
+    fill_what_if(page, 1, gpus=1)
+    page.keyboard.press("Enter")
+    expect(page.locator("#answer")).to_contain_text(re.compile(f"B should end around.*A {refusal}"))
+
+
+def test_the_what_if_form_reads_limits_as_typed_and_compares_two_shapes(site, visit):
     page = visit(site.url)
-    fill_what_if(page, user="kofi", name="plot_maps", cpus=1, memory_requested_bytes=1.5, time_limit_seconds=0.5)
-    with page.expect_response("**/v1/outlook") as outlook:
+    limits = {"1-00:00:00": 86400, "2-12": 216000, "1-2:30": 95400, "4:00:00": 14400, "5:30": 330, "90": 5400}
+    limits |= {"90m": 5400, "1h30m": 5400, "1.5 Hours": 5400, "2d": 172800}
+    limits |= dict.fromkeys(("0", "1.5", "1h30", "-5m", "soon", "3 moons", "1:2:3:4", "9" * 400))
+    read = "async texts => texts.map((await import('./page/amounts.js')).secondsOf)"
+    assert dict(zip(limits, page.evaluate(read, list(limits)), strict=True)) == limits
+
+    fill_what_if(page, user="kofi", name="plot_maps", cpus=1, memory_requested_bytes="1.5G", time_limit_seconds="soon")
+    expect(page.locator("#what-if input:invalid")).to_have_js_property("name", "time_limit_seconds")
+    fill_what_if(page, time_limit_seconds="90m")
+    page.get_by_role("button", name="Compare").click()
+    fill_what_if(page, 1, cpus=200, time_limit_seconds="1-00:00:00")
+    expect(page.locator("output:visible")).to_have_text(["1 h 30 min", "1.5 GiB", "1 d"])
+    with page.expect_response(lambda one: one.url.endswith("rank") and '"risk":0.5' in one.request.post_data) as asked:
         page.keyboard.press("Enter")
-    job = {"cluster": "demo", "user": "kofi", "name": "plot_maps", "cpus": 1}
-    assert outlook.value.request.post_data_json["job"] == job | {
-        "memory_requested_bytes": 3 * 2**29,
-        "time_limit_seconds": 1800,
-    }
-    expect(page.locator("#answer")).to_contain_text(f"{outlook.value.json()['similar_jobs']} similar jobs")
-    expect(page.locator("#answer tbody th")).to_have_text(["Starts", "Ends", "Wait", "Runtime", "Memory"])
-    page.get_by_role("button", name="Why?").click()
-    expect(page.get_by_role("dialog")).to_contain_text("GRTP expects")
+    first = {"cpus": 1, "memory_requested_bytes": 3 * 2**29, "time_limit_seconds": 5400}
+    assert asked.value.request.post_data_json["candidates"] == [
+        first,
+        first | {"cpus": 200, "time_limit_seconds": 86400},
+    ]
+    expect(page.locator(".verdict")).to_contain_text(
+        f"{'AB'[asked.value.json()['ranked'][0]['index']]} should end sooner"
+    )
+    expect(page.locator("#answer thead th")).to_have_text(["", "Shape A", "Shape B"])
+    page.locator("#what-if-fold summary").click()
+    expect(page.locator("#what-if-fold")).to_contain_text("GRTP expects")
+
+
+def test_news_is_set_apart_from_the_drifts_that_alert(site, visit):
+    groups = [{}, {"partition": "gpu", "recovered_at": NOW + 7200}, {"account": "bio"}, {"user": "ada"}]
+    drifts = [Drift(NOW, "runtime_seconds", "outcome", False, text=f"<b>{k}", **one) for k, one in enumerate(groups)]
+    page = visit(site.url)
+    expect(job_ids(page).first).to_be_visible()
+    page.get_by_role("button", name="Pause").click()
+    expect(tile(page, "Service")).to_contain_text("the page is paused")
+    show = "async drifts => (await import('./page/drifts.js')).showDrifts({ drifts })"
+    page.evaluate(show, msgspec.to_builtins(drifts))
+    for name, alerts in (("#alerts", True), ("#news", False)):
+        expect(page.locator(f"{name} li")).to_contain_text([one.text for one in drifts[::-1] if one.alerts == alerts])
+    expect(page.locator("#alerts li")).to_contain_text([re.compile("held again from .*2.h later"), "not been seen"])
 
 
 def test_a_what_if_names_the_run_on_another_cluster_that_it_comes_from(site, visit):
@@ -204,7 +288,7 @@ def test_a_what_if_names_the_run_on_another_cluster_that_it_comes_from(site, vis
     fill_what_if(page, user="ada", name="relax")
     page.keyboard.press("Enter")
     expect(page.locator("#answer")).to_contain_text("from job 4711 on remote, which ran for 2 h. No job ran on both")
-    expect(page.get_by_role("button", name="Why?")).to_have_count(0)
+    expect(page.locator("#what-if-fold")).to_be_hidden()
 
 
 def test_a_refresh_keeps_what_is_typed_and_the_focus_follows_its_job(site, visit):
@@ -224,18 +308,18 @@ def test_a_refresh_keeps_what_is_typed_and_the_focus_follows_its_job(site, visit
 @pytest.mark.parametrize(("width", "scheme", "paper"), [(340, "dark", "18, 23, 31"), (1280, "light", "255, 255, 255")])
 def test_markup_in_names_stays_text_and_nothing_overflows(site, visit, width, scheme, paper):
     page = visit(site.url_of(f"z{MARKUP}"), viewport={"width": width, "height": 700}, color_scheme=scheme)
-    overflow = "element => element.scrollWidth - element.clientWidth"
     job_ids(page).click()
     expect(page.get_by_role("dialog").get_by_text(MARKUP, exact=True)).to_have_count(4)
-    expect(page.locator("#jobs").get_by_text(MARKUP, exact=True)).to_have_count(5)
+    expect(page.locator("#jobs").get_by_text(MARKUP, exact=True)).to_have_count(4)
+    expect(page.locator("#pools a")).to_have_text(MARKUP)
     expect(page.locator("#waits th")).to_contain_text(MARKUP[:40])
     expect(page).to_have_title(f"z{MARKUP} · erelong")
     expect(page.locator("#intruder")).to_have_count(0)
     expect(page.locator("body")).to_have_css("background-color", f"rgb({paper})")
-    assert [page.locator(name).evaluate(overflow) for name in ("html", "dialog")] == [0, 0]
+    assert overflow(page) == [0, 0]
     page.goto(site.url_of("demo"))
     expect(page.locator("#error-chart svg")).to_be_attached()
-    assert page.locator("html").evaluate(overflow) == 0
+    assert overflow(page) == [0, 0]
 
 
 @contextmanager
@@ -263,7 +347,7 @@ def test_it_works_under_a_proxys_sub_path(site, visit):
     with proxy(site.url, "/tools/erelong") as url:
         page = visit(url)
         job_ids(page).first.click()
-        expect(page.get_by_role("dialog")).to_contain_text("Similar jobs")
+        expect(page.get_by_role("dialog")).to_contain_text("8 times in 10")
         page.close()
 
 
@@ -292,9 +376,15 @@ def test_a_service_with_a_token_from_its_start_to_its_end(visit, tmp_path):
         expect(notice).to_contain_text("needs its read token")
         token.fill(READ)
         token.press("Enter")
-        expect(tile(page, "Open jobs")).to_contain_text("1 pending")
-    expect(notice).to_contain_text("The service does not answer. What you see is from")
-    expect(tile(page, "Open jobs")).to_contain_text("1 pending")
+        expect(tile(page, "Open jobs")).to_contain_text("1 waiting")
+        job_ids(page).click()
+        expect(page.locator("#lead")).to_contain_text("Starts")
+    for told in (notice, page.locator("#dialog-notice")):
+        expect(told).to_contain_text("The service does not answer. What you see is from")
+    expect(tile(page, "Service")).to_contain_text("No answer")
+    assert not re.search("live|Ready", page.locator("#health").inner_text())
+    expect(page.locator("#lead")).to_contain_text("Starts")
+    expect(job_ids(page)).to_have_text(["1"])
 
 
 def test_an_owner_sees_only_their_own_jobs_as_inert_text_until_they_give_the_operator_token(visit, tmp_path):
@@ -314,7 +404,8 @@ def test_an_owner_sees_only_their_own_jobs_as_inert_text_until_they_give_the_ope
         expect(page.locator("#answer")).to_contain_text("only in their own name")
         page.locator("#find-id").fill("2")
         page.keyboard.press("Enter")
-        expect(page.get_by_role("dialog")).to_contain_text("is not among")
+        expect(page.get_by_role("dialog")).to_contain_text("knows no job")
+        expect(page.locator("#usage-note")).to_contain_text("This cluster is private")
         assert "secret" not in page.content()
         page.close()
 

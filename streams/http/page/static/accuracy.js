@@ -2,13 +2,13 @@
 
 import { drawChart, drawNothing } from "./chart.js";
 import { byId, emptyRow, html, row, show } from "./dom.js";
+import { alerts, driftText } from "./drifts.js";
 import { TARGETS, UNKNOWN, duration, moment, percent, some } from "./words.js";
 
 const MAX_POINTS = 60, MIN_JOBS = 30;
 // With fewer scored jobs than this, a figure is too noisy to be called good or bad.
 const TELLING_JOBS = 100;
 const MIN_COVERAGE = 0.85;
-const DRIFTS = { error: "error rose", forecast: "forecasts shifted" };
 
 let chosen = "runtime_seconds", trends = null;
 
@@ -26,6 +26,8 @@ function joined(periods) {
   return (field) => groups.map((group) => [mean(group, middle), mean(group, (period) => period[field])]);
 }
 
+const titleOf = (drift) => `Found ${moment(drift.time)}. ${driftText(drift)}`;
+
 function errorLevels(points) {
   const highest = Math.max(...points.map(([, value]) => value), 0.01);
   const step = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2].find((step) => highest <= 5 * step) ?? 10;
@@ -42,8 +44,8 @@ function drawCharts() {
   }
   const series = joined(periods), from = periods[0].start, to = Math.max(trends.now, from + periods[0].seconds);
   const [erelong, baseline, covered] = ["log_error", "baseline_log_error", "p90_coverage"].map(series);
-  const marks = trends.drifts.filter(({ target }) => target === chosen)
-    .map(({ time, kind }) => ({ time, style: `drift ${kind}`, title: `${moment(time)}: ${DRIFTS[kind]}` }));
+  const marks = trends.drifts.filter((drift) => drift.target === chosen && alerts(drift))
+    .map((drift) => ({ time: drift.time, style: `drift ${drift.kind}`, title: titleOf(drift) }));
   const latest = (points) => points.at(-1)[1];
   drawChart("error-chart", {
     from, to, marks,
@@ -62,12 +64,11 @@ function drawCharts() {
 }
 
 function lastDrift(target) {
-  const drift = trends.drifts.findLast((drift) => drift.target === target);
+  const drift = trends.drifts.findLast((drift) => drift.target === target && alerts(drift));
   if (!drift) return UNKNOWN;
   const lasting = trends.shifts.some((shift) => shift.target === target && shift.drifting);
-  const title = `${moment(drift.time)}: ${DRIFTS[drift.kind]}`;
   const text = lasting ? "ongoing" : `${duration(trends.now - drift.time)} ago`;
-  return html("span", { class: lasting && "loss", title }, text);
+  return html("span", { class: lasting && "loss", title: titleOf(drift) }, text);
 }
 
 function score([target, { scored, log_error: errors, coverage }]) {

@@ -26,10 +26,10 @@ export const svg = (tag, attributes = {}, ...children) =>
 export const row = (head, ...cells) =>
   html("tr", {}, html("th", { scope: "row" }, head), cells.map((cell) => html("td", {}, cell)));
 export const emptyRow = (columns, text) => html("tr", {}, html("td", { colspan: columns, class: "empty" }, text));
-export const table = (headings, rows) =>
-  html("table", { class: "figures" },
+export const table = (headings, rows, style = "figures") =>
+  html("div", { class: "scroll" }, html("table", { class: style },
     html("thead", {}, html("tr", {}, headings.map((heading) => html("th", {}, heading)))),
-    html("tbody", {}, rows));
+    html("tbody", {}, rows)));
 export const problem = (error) => html("p", { class: "problem" }, error.message);
 
 /** Give an element these children. Only what differs is touched, so focus and selected text survive a refresh. */

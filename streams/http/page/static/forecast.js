@@ -1,8 +1,7 @@
-// One job's forecast as a table, for the what-if form and for explanations.
+// One job's forecast in figures, for those who open the fold.
 
 import { html, row, table } from "./dom.js";
-import { timesOf, whyWaiting } from "./ranges.js";
-import { chance, duration, moment, size } from "./words.js";
+import { chance, duration, size } from "./words.js";
 
 const CONFIDENCE = {
   cold: "There is no history for this job, so the ranges are a guess.",
@@ -10,21 +9,17 @@ const CONFIDENCE = {
   established: "",
 };
 
-export function forecastTable(job, forecast) {
-  const { start, end } = timesOf(job, forecast), { timeout_probability: timeout } = forecast;
-  const why = whyWaiting(forecast);
-  const times = (name, times) => times && row(name, ...times.map((time) => moment(time)));
+export function forecastTable({ job, forecast: last, current }) {
+  const forecast = current ?? last, { timeout_probability: timeout } = forecast;
   const amounts = (name, range, say) => range && row(name, ...[range.p10, range.p50, range.p90].map(say));
   return [
-    table(["", "p10", "Median", "p90"], [
-      times("Starts", start),
-      times("Ends", end),
-      start && amounts("Wait", forecast.wait_seconds, duration),
+    table([current ? "Forecast" : "Last forecast", "p10", "Median", "p90"], [
+      amounts("Wait", forecast.wait_seconds, duration),
       amounts("Runtime", forecast.runtime_seconds, duration),
       amounts("Memory", forecast.memory_bytes, size),
     ]),
     html("p", { class: "note" },
-      why && `${start ? "Why it waits" : "No start is in sight"}: ${why}. `,
+      ["pending", "held"].includes(job.state) && job.reason && ["The scheduler's reason: ", html("bdi", {}, job.reason), ". "],
       timeout != null && `The chance of reaching its time limit is ${chance(timeout)}. `,
       CONFIDENCE[forecast.confidence]),
   ];

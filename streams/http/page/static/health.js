@@ -1,12 +1,12 @@
 // The row of tiles: is the feed alive, and is the service keeping up?
 
 import { html, show } from "./dom.js";
-import { count, duration, moment, now, some } from "./words.js";
+import { UNKNOWN, count, duration, moment, now, some } from "./words.js";
 
 // A connector ticks every ten seconds, even on an idle cluster.
 const STALLED_SECONDS = 600, AHEAD_SECONDS = 300;
 
-let seen = null;
+let seen = null, known = null;
 
 const tile = (name, tone, value, detail) =>
   html("div", { class: tone }, html("dt", {}, name), html("dd", {}, html("b", {}, value), html("small", {}, detail)));
@@ -27,7 +27,7 @@ function lastEvent({ cluster, now: time }) {
 }
 
 function openJobs({ open_jobs: { pending, held, running } }) {
-  const detail = `${count(pending)} pending, ${held ? `${count(held)} held, ` : ""}${count(running)} running`;
+  const detail = `${count(pending)} waiting, ${held ? `${count(held)} held, ` : ""}${count(running)} running`;
   return tile("Open jobs", null, count(pending + held + running), detail);
 }
 
@@ -47,7 +47,21 @@ function rejected({ unreadable_records: records, rejected_events: events }) {
   return tile("Rejected", records + events ? "busy" : null, count(records + events), detail);
 }
 
+/** With no news, nothing is said of the present: the page is paused, or else its refresh ended in an `error`. */
+export function showSilence(error) {
+  if (!known) return;
+  const { status, at } = known, asOf = `as of ${moment(at)}`;
+  const [tone, state] = !error ? ["busy", "Not asked"] : ["bad", error.status ? "Failing" : "No answer"];
+  const unknown = (name) => tile(name, null, UNKNOWN, "not known");
+  show("health",
+    tile("Last event", null, "Not known", status && `the last seen was at ${moment(status.now)}`),
+    tile("Service", tone, state, error ? `last answered at ${moment(at)}` : "the page is paused"),
+    unknown("Lag"), unknown("Rejected"),
+    status && tile("Open jobs", null, count(Object.values(status.open_jobs).reduce((sum, n) => sum + n)), asOf));
+}
+
 export function showHealth(feed, status) {
+  known = { status, at: now() };
   const last = status ? lastEvent(status) : tile("Last event", "bad", "None", "check the source");
   show("health", last, service(feed), lag(feed), rejected(feed), status && openJobs(status));
 }

@@ -1,12 +1,13 @@
-// A job's start and end as times of day, in words and as bars.
+// The start and end of a job, an array or a workflow as times of day, in words and as bars.
 
 import { html, svg } from "./dom.js";
-import { UNKNOWN, between, moment } from "./words.js";
+import { UNKNOWN, between, differ, moment } from "./words.js";
 
-const SCALE = [[0, "now"], [600, "10 min"], [3600, "1 h"], [6 * 3600, "6 h"], [86400, "1 d"]];
+const SCALE = [[0, "now"], [3600, "1 h"], [6 * 3600, "6 h"], [86400, "1 d"]];
 const LONGEST = 3 * 86400, BEND = 300;
 
-const after = (time, range) => (time != null && range ? [range.p10, range.p50, range.p90].map((s) => time + s) : null);
+export const after = (time, range) =>
+  (time != null && range ? [range.p10, range.p50, range.p90].map((seconds) => time + seconds) : null);
 
 /** The p10, median and p90 of the start and of the end. Either is null where it is past or unknown. */
 export function timesOf(job, forecast) {
@@ -22,10 +23,22 @@ export function whyWaiting(forecast) {
   return blocked ?? (cause ? cause.text + (cause.time ? `; ${cause.then} around ${moment(cause.time)}` : "") : null);
 }
 
+/** The same for many jobs: the next start and the last end, and why the next waits or no end is in sight. */
+export function outlookOf({ issued_at: time, steps, tasks, remaining_seconds: left, blocked }) {
+  const [next] = steps.filter((step) => step.start_seconds).sort((a, b) => a.start_seconds.p50 - b.start_seconds.p50);
+  const { pending, held, unsubmitted, ...begun } = tasks;
+  return {
+    times: { start: after(time, next?.start_seconds), end: after(time, left) },
+    why: blocked ?? whyWaiting(next),
+    begun: Object.keys(begun).length > 0,
+    over: !(pending || held || unsubmitted || tasks.running),
+  };
+}
+
 export function inWords(times) {
   if (!times) return UNKNOWN;
   const [early, likely, late] = times;
-  return [moment(likely), html("small", {}, between(early, late))];
+  return [moment(likely), differ(early, late) && html("small", {}, between(early, late))];
 }
 
 /** A log scale, since minutes and days share one column. */

@@ -3,11 +3,11 @@
 const PATIENCE_MS = 15_000;
 const KEY = `erelong-token ${location.pathname}`;
 
-/** `status` is HTTP's, or 0 where the service itself gave no answer. */
+/** `status` is HTTP's, or 0 where the service itself gave no answer. `body` is its answer. */
 class Refusal extends Error {
-  constructor(status, message) {
+  constructor(status, message, body) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, body });
   }
 }
 
@@ -36,9 +36,9 @@ async function request(path, options, read) {
   } catch {
     throw new Refusal(0, "The service does not answer.");
   }
-  const reason = await response.json().then((body) => body.error, () => null);
-  if (!reason) throw new Refusal(0, `The service does not answer (HTTP ${response.status}).`);
-  throw new Refusal(response.status, `The service says: ${reason}.`);
+  const body = await response.json().catch(() => null);
+  if (!body?.error) throw new Refusal(0, `The service does not answer (HTTP ${response.status}).`);
+  throw new Refusal(response.status, `The service says: ${body.error}.`, body);
 }
 
 /** The JSON answer to a GET or, with a `body`, a POST. */

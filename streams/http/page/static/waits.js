@@ -1,6 +1,6 @@
 // The latest jobs' forecasts, by Slurm partition and size.
 
-import { emptyRow, html, row, show } from "./dom.js";
+import { emptyRow, row, show } from "./dom.js";
 import { count, duration } from "./words.js";
 
 export function showWaits({ current }, rights) {
@@ -8,7 +8,4 @@ export function showWaits({ current }, rights) {
     row(partition, cpus, duration(wait?.p50), duration(wait?.p90), duration(runtime.p50), count(jobs)));
   const nothing = rights.jobs === "all" ? "No job was submitted lately." : "Too few jobs were submitted lately to show.";
   show("waits", rows.length ? rows : emptyRow(6, nothing));
-  // Names in brackets, such as "(other)", stand for no one partition.
-  const names = new Set(current.map(({ partition }) => partition).filter((name) => !/^\(.*\)$/.test(name)));
-  show("partitions", [...names].map((value) => html("option", { value })));
 }

@@ -19,11 +19,16 @@ function inUnits(value, units) {
 }
 
 export const duration = (seconds) => inUnits(seconds, TIME_UNITS);
+export const exactDuration = (seconds) => TIME_UNITS
+  .map(([size, unit], k) => [Math.floor((seconds % (TIME_UNITS[k - 1]?.[0] ?? Infinity)) / size), unit])
+  .filter(([number]) => number).map((part) => part.join("\u00a0")).join(" ");
 export const size = (bytes) => inUnits(bytes, SIZE_UNITS);
 export const percent = (share) => (share == null ? UNKNOWN : `${Math.round(100 * share)}%`);
 export const chance = (share) => (share < 0.01 ? "under 1%" : share > 0.99 ? "over 99%" : percent(share));
 export const count = (number) => number?.toLocaleString("en") ?? UNKNOWN;
 export const some = (number, noun) => `${count(number)}\u00a0${noun}${number === 1 ? "" : "s"}`;
+
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.!?]$/.test(text) ? "" : ".");
 
 function formatter(options) {
   const format = new Intl.DateTimeFormat(undefined, options);
@@ -32,7 +37,8 @@ function formatter(options) {
 
 export const clock = formatter({ timeStyle: "short", hourCycle: "h23" });
 export const exactClock = formatter({ timeStyle: "medium", hourCycle: "h23" });
-export const day = formatter({ month: "short", day: "numeric" });
+const monthAndDay = formatter({ month: "short", day: "numeric" });
+export const day = (time) => monthAndDay(time).replaceAll(" ", "\u00a0");
 const date = formatter({ dateStyle: "medium" });
 const weekday = formatter({ weekday: "short" });
 
@@ -46,4 +52,5 @@ export function moment(time) {
   return `${(apart < 3 ? weekday : apart < 150 ? day : date)(time)}\u00a0${clock(time)}`;
 }
 
+export const differ = (early, late) => moment(early) !== moment(late);
 export const between = (early, late) => `${moment(early)} to ${(date(early) === date(late) ? clock : moment)(late)}`;
