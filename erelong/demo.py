@@ -24,7 +24,7 @@ from erelong.simulation.workload import CHANGE, CPUS, Workload
 from erelong_protocol.plans import Progress
 from erelong_protocol.records import Forecast, Outcome, Quantiles
 from erelong_protocol.settings import Settings
-from erelong_protocol.trends import Drift, Trends
+from erelong_protocol.trends import Trends
 from streams.config import Config
 from streams.host.clusters import Clusters, Output
 from streams.http.access import Access
@@ -37,7 +37,6 @@ _POLL_SECONDS = 0.02
 _WATCHED = "runtime_seconds"
 _CAUSES = ("gpus", "throttle", "dependency", "reservation")
 """Each is shown the first time that a job waits for it."""
-_DRIFTS = {"error": "error rose", "forecast": "forecasts shifted"}
 
 
 class Demo:
@@ -49,7 +48,7 @@ class Demo:
         self._console = console
         self._scorecard = Scorecard()
         self._changed = self._finished = False
-        self._drifts: set[Drift] = set()
+        self._drifts: set[float] = set()
         self._unseen_causes = set(_CAUSES)
 
     async def run(self, access: Access, settings: Settings, stop: threading.Event, *, stay: bool) -> None:
@@ -137,11 +136,9 @@ class Demo:
 
     def _report_drift(self, trends: Trends) -> None:
         for drift in trends.drifts:
-            if drift.target == _WATCHED and drift not in self._drifts:
-                self._drifts.add(drift)
-                self._print_at(
-                    drift.time, f"DRIFT: erelong reports that its runtime {_DRIFTS[drift.kind]}.", "bold red"
-                )
+            if drift.target == _WATCHED and drift.alerts and drift.time not in self._drifts:
+                self._drifts.add(drift.time)
+                self._print_at(drift.time, f"DRIFT: {drift.text}.", "bold red")
 
     def _report_causes(self, work: Progress) -> None:
         for step in work.steps:

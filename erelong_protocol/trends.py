@@ -48,8 +48,8 @@ class Drift(Struct, frozen=True):
 
     @property
     def alerts(self) -> bool:
-        """Whether it is for the operators, when found live. A change in one account's or user's jobs is only news."""
-        return self.account is None and self.user is None
+        """Whether it pages the operators, when found live. The slower kinds, and one account's or user's, are news."""
+        return self.kind == "outcome" and self.account is None and self.user is None
 
 
 class GroupForecast(Struct, frozen=True):

@@ -90,7 +90,7 @@ def _counts(logs: Floats, floor: float, offset: float, parts: int) -> tuple[int,
 
 @kernel
 def _probability_below(logs: Floats, log: float) -> float:
-    return -math.expm1(-_hazard(logs, log))
+    return -math.expm1(-hazard_at(logs, log))
 
 
 @kernel
@@ -98,14 +98,14 @@ def _classes(logs: Floats, shift: float, edges: tuple[float, ...], offset: float
     shares, below = np.empty(len(edges) + 1), 0
     for k in range(len(edges)):
         before = below
-        below = round(-_PARTS * math.expm1(-_hazard(logs, math.log(edges[k] + shift)))) if edges[k] > offset else 0
+        below = round(-_PARTS * math.expm1(-hazard_at(logs, math.log(edges[k] + shift)))) if edges[k] > offset else 0
         shares[k] = below - before
     shares[-1] = _PARTS - below
     return shares
 
 
 @routine
-def _hazard(logs: Floats, log: float) -> float:
+def hazard_at(logs: Floats, log: float) -> float:
     if log <= logs[0]:
         return float(_HAZARDS[0] * math.exp(log - logs[0]))
     for k in range(1, len(logs)):
@@ -117,7 +117,7 @@ def _hazard(logs: Floats, log: float) -> float:
 
 @kernel
 def _beyond(logs: Floats, log: float, ceiling: float, out: Floats) -> None:
-    spent, k = _hazard(logs, log), 1
+    spent, k = hazard_at(logs, log), 1
     for level in range(len(logs)):
         hazard = spent + _HAZARDS[level]
         while k < len(logs) and _HAZARDS[k] < hazard:

@@ -165,6 +165,9 @@ class Engine:
         else:
             output = self._advance(event) + self._jobs.take_facts(event) + self._jobs.review(event.retrospective)
         self._trends.observe(event, output, self._clock.now)
+        # Only after news of a job: while a feed is cut, every open job would seem to outlast its forecast.
+        for finding in self._trends.scan(float(self._clock.latest_job)) if job else ():
+            self._forecaster.on_finding(finding)
         self._store.pack()
         return output
 

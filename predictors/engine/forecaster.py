@@ -18,6 +18,7 @@ from predictors.members.base import HasAttention, ModelInput, Prediction, Refits
 from predictors.members.ensemble import BASELINE, Ensemble
 from predictors.members.grtp.member import Grtp
 from predictors.monitoring.accuracy import PAIRED, SCHEDULER, Accuracy
+from predictors.monitoring.outcomes import Finding
 from predictors.scheduler.features import EARLIEST
 from predictors.scheduler.groups import DEFAULT_RUNTIME
 from predictors.stacking.replay_buffer import ReplayBuffer, convert_rows
@@ -25,7 +26,7 @@ from predictors.stacking.specs import PARTS, TARGET_SPECS
 from predictors.stacking.stack import Stack, StackState
 from predictors.state.arrays import Floats
 from predictors.state.columns import Columns, match_columns
-from predictors.targets import FINISH, MEMORY, REMAINING, RESPONSE, RUNTIME, WAIT, Target
+from predictors.targets import FINISH, MEMORY, REMAINING, RESPONSE, RUNTIME, TARGETS, WAIT, Target
 from predictors.training.scheduler import RefitScheduler
 
 MAX_WAIT = 120 * 86400
@@ -228,10 +229,21 @@ class Forecaster:
             watched = replace(score, log_error=target.error(predicted.base.quantiles(offset).p50, actual))
         if not self.accuracy[target].add(target, watched, now):
             return score
+        self._refit_soon(target)
+        return replace(score, drift=True)
+
+    def on_finding(self, finding: Finding) -> None:
+        """Reset the histories of the jobs that have drifted. If they are many users', hasten the models too."""
+        target = TARGETS[finding.drift.target]
+        self.features.forget(target, finding.keys)
+        if finding.drift.alerts:
+            self._refit_soon(target)
+            self.stacks[target].recalibrate()
+
+    def _refit_soon(self, target: Target) -> None:
         self.stacks[target].on_drift()
         for member in self.ensemble.trained.values():
             member.on_drift(target)
-        return replace(score, drift=True)
 
     def insights(self) -> Insights:
         labels = {f"attribute.{slot}": f"attribute.{name}" for name, slot in self.features.attributes.slots.items()}

@@ -117,7 +117,11 @@ def _delayed(responses: Quantiles, before: Quantiles, after: Quantiles) -> Quant
 
 
 def _within(responses: Quantiles, waits: Quantiles, runtimes: Quantiles, limit: float | None) -> Quantiles:
-    """The response's bounds once more, since ageing and rounding move each range by itself."""
-    ranges = zip(_astuple(responses), _astuple(waits), _astuple(runtimes), strict=True)
-    longest = limit or math.inf
-    return Quantiles(*[max(min(end, wait + max(longest, run)), wait + runtimes.p10, run) for end, wait, run in ranges])
+    """The response's bounds once more, since ageing and rounding move each range by itself.
+
+    Where the start is all but known, they leave the end the range of the runtime.
+    """
+    longest, ends = limit or math.inf, []
+    for end, wait, run in zip(_astuple(responses), _astuple(waits), _astuple(runtimes), strict=True):
+        ends.append(max(min(end, wait + max(longest, run), waits.p99 + run), wait + runtimes.p10, waits.p10 + run))
+    return Quantiles(*ends)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from erelong_protocol.records import FAILED_STATES, Job
 from predictors.engine.clock import Clock
 from predictors.engine.forecaster import Forecaster
@@ -9,16 +11,20 @@ from predictors.engine.issuing import held_for
 from predictors.engine.open_job import OpenJob
 from predictors.engine.prediction import JobPrediction
 from predictors.features.scopes import scopes_of
+from predictors.monitoring.outcomes import THRESHOLDS
+from predictors.monitoring.trends import TrendMonitor
 from predictors.plausible import is_plausible, plausible
 from predictors.scheduler.nodes import hash_of
 from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
 
 MAX_EFFICIENCY = 100
+MAX_LATENESS = 600
 
 
 class Learner:
-    def __init__(self, forecaster: Forecaster, clock: Clock) -> None:
+    def __init__(self, forecaster: Forecaster, clock: Clock, trends: TrendMonitor) -> None:
         self._forecaster, self._clock = forecaster, clock
+        self._samples = {target: trends.outcomes[target.name].sample for target in THRESHOLDS}
 
     def predicted(self, entry: OpenJob, prediction: JobPrediction) -> None:
         """Note that a job was forecast. From now on its age is a lower bound on its outcome."""
@@ -32,10 +38,17 @@ class Learner:
         if not entry.teaches:
             return
         if entry.started_at is not None:
-            forecaster.begin(prediction, RUNTIME, entry.started_at, now)
+            self._begin(entry, prediction, RUNTIME, entry.started_at)
         elif entry.queued_at is not None:
-            forecaster.begin(prediction, WAIT, entry.queued_at, now)
+            self._begin(entry, prediction, WAIT, entry.queued_at)
             forecaster.begin(prediction, RESPONSE, entry.queued_at, now)
+
+    def discard(self, entry: OpenJob) -> None:
+        """Note that no more outcomes will come for a job's prediction."""
+        if entry.teaches and entry.prediction:
+            self._forecaster.discard(entry.prediction)
+            for sample in self._samples.values():
+                sample.settle(entry.key, 0, exact=False)
 
     def observed(self, entry: OpenJob, job: Job, *, is_predicted: bool = False) -> None:
         """Show the members that follow all jobs how one now stands. It may have been predicted just now."""
@@ -47,7 +60,7 @@ class Learner:
 
     def started(self, entry: OpenJob, time: float) -> None:
         if entry.teaches and entry.prediction and not entry.older:
-            self._forecaster.begin(entry.prediction, RUNTIME, time, self._clock.for_models)
+            self._begin(entry, entry.prediction, RUNTIME, time)
         if entry.queued_at is not None and time >= entry.queued_at:
             self._learn(entry, WAIT, time - entry.queued_at, time, held_for(entry))
 
@@ -86,6 +99,16 @@ class Learner:
                     request, scopes_of(request), None, RUNTIME, job.runtime_seconds, now, failed=False
                 )
 
+    def _begin(self, entry: OpenJob, prediction: JobPrediction, target: Target, time: float) -> None:
+        now = self._clock.for_models
+        self._forecaster.begin(prediction, target, time, now)
+        # A job that is first seen long after it began is known to have lasted, and would pass for a slow one.
+        if abs(now - time) <= MAX_LATENESS and (predicted := prediction.targets.get(target)):
+            limit = (target is RUNTIME and entry.request.time_limit_seconds) or math.inf
+            self._samples[target].add(
+                entry.key, entry.job, entry.scopes, predicted.base.logs, time, limit, prediction.jobs
+            )
+
     def _learn_usage(self, entry: OpenJob, job: Job, runtime: float, end: float) -> None:
         if job.cpu_seconds is not None and runtime >= 1 and (cpus := job.cpus or 0) >= 1:
             efficiency = min(job.cpu_seconds / runtime / cpus, MAX_EFFICIENCY)
@@ -99,6 +122,8 @@ class Learner:
     def _censor(self, entry: OpenJob, target: Target, lower_bound: float) -> None:
         if entry.teaches and entry.prediction and not entry.older and is_plausible(target, lower_bound, entry.job):
             self._forecaster.censor(entry.prediction, target, lower_bound, self._clock.for_models)
+            if sample := self._samples.get(target):
+                sample.settle(entry.key, lower_bound, exact=False)
 
     def _learn(self, entry: OpenJob, target: Target, actual: float, time: float, offset: float = 0) -> None:
         """Score the forecast for one target, if there was one, and learn the outcome, which came at `time`."""
@@ -108,6 +133,8 @@ class Learner:
         if entry.older:
             forecaster.learn_older(plausible(entry.job), entry.scopes, target, actual, float(time))
             return
+        if sample := self._samples.get(target):
+            sample.settle(entry.key, actual, exact=True)
         # After an edit in mid-run, the forecast knew the job's age, and the baselines beside it would not.
         if own.prediction and (predicted := own.prediction.targets.get(target)) and not entry.edited_running:
             score = forecaster.score(

@@ -52,7 +52,7 @@ class Lifecycle:
         self._batches = facts.batches
         self._batches.restore(facts.jobs)
         self.work = WorkProgress(forecaster, self.remaining, facts.batches)
-        self.learner = Learner(forecaster, facts.clock)
+        self.learner = Learner(forecaster, facts.clock, facts.trends)
 
     def is_new(self, event: Event, job: Job) -> bool:
         """Whether an event moves its job on. A repeat says nothing of the time."""
@@ -294,8 +294,7 @@ class Lifecycle:
         """Forecast a job from the cluster's present state. This is the forecast that it will be scored on."""
         own, sharing, now = entry.forecasts, self._facts.sharing, self._clock.for_models
         queued, before = entry.queued_at is not None and entry.started_at is None, own.prediction
-        if before and entry.teaches:
-            self._forecaster.discard(before)
+        self.learner.discard(entry)
         if before and entry.started_at is None:
             self._features.leave(entry.key, now, is_last=False)
         shared = sharing.take(entry, self._store, self._clock.now, retrospective=retrospective)
@@ -389,8 +388,7 @@ class Lifecycle:
         now, prediction = self._clock.for_models, entry.prediction
         # A job that was dropped may have started long ago, unseen.
         self.remaining.settle(entry, entry.job.end_time or 0, now, started=False)
-        if prediction and entry.teaches:
-            self._forecaster.discard(prediction)
+        self.learner.discard(entry)
         if prediction or not entry.older:
             job = entry.job if ended and not entry.older else replace(entry.job, state="cancelled", end_time=None)
             self.learner.observed(entry, job)

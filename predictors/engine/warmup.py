@@ -51,6 +51,7 @@ def warm_up(settings: Settings) -> None:
     engine.open_jobs()
     engine.explain("array_1")
     engine.array("array")
+    engine.trends()
     engine.snapshot()
 
 

@@ -38,7 +38,7 @@ from predictors.scheduler.features import NAMES as SCHEDULER_NAMES
 from predictors.scheduler.features import Simulator
 from predictors.scheduler.groups import DEFAULT_RUNTIME, Group, Runtimes, Stage, runtimes_around
 from predictors.scheduler.workload import Workload
-from predictors.state.arrays import Floats
+from predictors.state.arrays import Floats, Indices
 from predictors.state.table import Table
 from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
 
@@ -224,6 +224,9 @@ class Features(Struct, dict=True):
         submitted = time if job.submit_time is None else float(job.submit_time)
         history, failed = self._histories[target], job.state in FAILED_STATES
         return history.learn_older(scopes, time, _requested(job, target), float(actual), submitted, failed)
+
+    def forget(self, target: Target, keys: Indices) -> None:
+        self._histories[target].forget(keys)
 
     def rewind(self, time: float) -> None:
         self.queue.rewind(time)

@@ -37,7 +37,8 @@ CAPACITY = 60_000
 
 _COUNT, _TIME, _FAST, _SLOW, _SPREAD, _LOW, _HIGH, _NEWEST, _NEWEST_TIME = range(9)
 _SHARE, _SHARE_MEAN, _PER_CPU, _USED_UP, _FAILED, _RECENT = range(9, 15)
-_KEPT = 9
+_KEPT, _AFTER_DRIFT = 9, 2
+_NARROW = places_of(("exact", "user_limit", "family", "family_cpus", "twin"))
 _WIDTH = len(STATISTICS)
 
 
@@ -78,6 +79,11 @@ class History:
             arrays = table.with_room(len(older), CAPACITY)
             _learn(arrays, scopes.keys, np.array(older), time, request, self.floor, actual, submitted, failed)
         return Scopes._fields.index("family") in older
+
+    def forget(self, keys: Indices) -> None:
+        """Give the older outcomes of some jobs' narrow groups no more weight. Each row is a job's `Scopes.keys`."""
+        rows = [row for key in np.unique(keys[:, _NARROW]).tolist() if (row := self.table.find(key))]
+        self.table.cells[rows, _COUNT] = np.minimum(self.table.cells[rows, _COUNT], _AFTER_DRIFT)
 
     def rewind(self, time: float) -> None:
         self.table.limit([_TIME, _NEWEST_TIME], time)

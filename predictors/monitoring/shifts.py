@@ -1,6 +1,6 @@
-"""Drift that is worth an alert: a lasting change, judged against how much this cluster usually varies.
+"""A lasting change in a cluster's errors or forecasts, judged against how much they usually vary.
 
-No forecast depends on this. Early refits are triggered by the quicker and noisier detector in `drift.py`.
+No forecast depends on this.
 """
 
 from __future__ import annotations

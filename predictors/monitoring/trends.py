@@ -1,4 +1,4 @@
-"""Trends in an engine's output, for its operator. Nothing here feeds back into a forecast."""
+"""Trends in an engine's output, for its operator. Only a drift of outcomes feeds back into the forecasts."""
 
 from __future__ import annotations
 
@@ -6,19 +6,24 @@ from math import log
 from statistics import fmean
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from erelong_protocol.families import family_of
 from erelong_protocol.records import Event, Forecast, Job, Outcome
 from erelong_protocol.trends import Drift, DriftKind, DriftStatus, Period, RecentAccuracy, Trends
 from predictors.members.ensemble import BASELINE
+from predictors.monitoring.outcomes import THRESHOLDS, Finding, OutcomeDetector
 from predictors.monitoring.recent_forecasts import RecentForecasts
 from predictors.monitoring.shifts import RECENT_BLOCKS, Block, ShiftDetector, Tolerance
+from predictors.monitoring.wording import text_of_drift
 from predictors.state.codec import Number
 from predictors.targets import MEMORY, RUNTIME, TARGETS, WAIT
 
 PERIOD_SECONDS = 6 * 3600
 MAX_PERIODS = 360
 MAX_DRIFTS = 100
+"""So many are kept of those that alert, and as many of the rest."""
+SCAN_SECONDS = 3600
 SAMPLE_SECONDS = 3600
 MAX_SAMPLED = 2000
 WATCHED = (RUNTIME, WAIT, MEMORY)
@@ -101,8 +106,12 @@ class TrendMonitor(Struct):
     ends: _FamilySampler = field(default_factory=_FamilySampler)
     drifts: list[Drift] = []
     detectors: dict[DriftKind, dict[str, ShiftDetector]] = {}
+    outcomes: dict[str, OutcomeDetector] = {}
+    scanned_at: float = 0.0
 
     def __post_init__(self) -> None:
+        for watched in THRESHOLDS:
+            self.outcomes.setdefault(watched.name, OutcomeDetector())
         for target, kind in _TOLERANCES:
             self.detectors.setdefault(kind, {}).setdefault(target, ShiftDetector())
 
@@ -117,8 +126,26 @@ class TrendMonitor(Struct):
             elif record.job_id == event.job.job_id and (record.kind == "submit" or event.kind == "eligible"):
                 self._add_forecast(event.job, record, now)
 
+    def scan(self, now: float) -> list[Finding]:
+        """The drifts of outcomes that begin now. It looks once an hour."""
+        if now < self.scanned_at + SCAN_SECONDS:
+            return []
+        self.scanned_at, findings = now, []
+        for target in THRESHOLDS:
+            detector = self.outcomes[target.name]
+            if finding := detector.scan(target, now, live=not self.retrospective):
+                self._keep(finding.drift)
+                findings.append(finding)
+            for recovered in detector.recover(now):
+                found = replace(recovered, recovered_at=None)
+                self.drifts = [recovered if drift == found else drift for drift in self.drifts]
+        return findings
+
     def rewind(self, time: float) -> None:
         self.timeline.rewind(time)
+        self.scanned_at = min(self.scanned_at, time)
+        for detector in self.outcomes.values():
+            detector.sample.clear()
         for target, kind in _TOLERANCES:
             self.detectors[kind][target].rewind(time)
 
@@ -150,8 +177,13 @@ class TrendMonitor(Struct):
     def _add_sample(self, target: str, kind: DriftKind, values: tuple[float, ...], now: float) -> None:
         detector = self.detectors[kind][target]
         if detector.add(values, now, _TOLERANCES[target, kind], live=not self.retrospective):
-            self.drifts.append(Drift(now, target, kind, not detector.is_drifting(now)))
-            del self.drifts[:-MAX_DRIFTS]
+            drift = Drift(now, target, kind, not detector.is_drifting(now))
+            self._keep(replace(drift, text=text_of_drift(drift)))
+
+    def _keep(self, drift: Drift) -> None:
+        self.drifts.append(drift)
+        if len(alike := [other for other in self.drifts if other.alerts == drift.alerts]) > MAX_DRIFTS:
+            self.drifts.remove(alike[0])
 
     def read(self, cluster: str, now: float) -> Trends:
         shifts = [
@@ -166,6 +198,7 @@ class TrendMonitor(Struct):
             for target, kind in _TOLERANCES
             for detector in [self.detectors[kind][target]]
         ]
+        shifts += [status for target in THRESHOLDS for status in self.outcomes[target.name].statuses(target, now)]
         qualities = {target.name: _quality(self.detectors["error"][target.name].blocks, now) for target in WATCHED}
         quality = {name: found for name, found in qualities.items() if found}
         timeline, current = self.timeline.read(), self.recent_forecasts.read(now)

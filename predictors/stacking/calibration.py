@@ -22,6 +22,7 @@ in ten on average would fall well short for weeks at a time.
 LOWER_MARGIN = 0.9
 """The same for p10. An early outcome does less harm than a late one."""
 RATE = 0.004
+YOUNG = 10
 MAX_SHIFT = 3.0
 BURST_SIZES = (8, 64)
 """Jobs are calibrated in groups, by how many jobs their user has queued or just submitted."""
@@ -61,6 +62,11 @@ class Calibration(Struct):
 
     def learn(self, burst_size: float, issued: Floats, log: float) -> None:
         self.groups[bisect(BURST_SIZES, burst_size)].learn(issued, log)
+
+    def hasten(self) -> None:
+        """After a drift, adapt as quickly as when young."""
+        for group in self.groups:
+            group.count = min(group.count, YOUNG)
 
 
 @kernel

@@ -264,6 +264,10 @@ class Stack:
         """Note that the errors have drifted."""
         self.gbdt.on_drift(self._examples)
 
+    def recalibrate(self) -> None:
+        for calibration in (self._calibration, self._neural.calibration) if self._neural else (self._calibration,):
+            calibration.hasten()
+
     def rewind(self, time: float) -> None:
         self._schedule.next_time = min(self._schedule.next_time, time + self._spec.step_seconds)
 

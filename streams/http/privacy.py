@@ -265,4 +265,11 @@ def _private(cause: Cause | None) -> Cause | None:
 def shown_trends(trends: Trends, site: Site, caller: Caller) -> Trends:
     if caller.sees_all(site):
         return trends
-    return replace(trends, current=[row for row in trends.current if row.jobs >= MIN_GROUP_JOBS])
+    user = None if site.pseudonyms else caller.user
+    drifts = [
+        drift
+        for drift in trends.drifts
+        if (drift.user is None and drift.account is None)
+        or (user and (drift.user == user or user in site.coordinators.get(drift.account or "", ())))
+    ]
+    return replace(trends, drifts=drifts, current=[row for row in trends.current if row.jobs >= MIN_GROUP_JOBS])

@@ -1,0 +1,194 @@
+"""Drift of outcomes: a group's jobs run or wait unlike their forecasts. It names the smallest group to explain it."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from erelong_protocol.families import SEPARATOR
+from erelong_protocol.trends import Drift, DriftStatus
+from predictors.distribution import MEDIAN, P10, P90
+from predictors.monitoring.evidence import (
+    ACCOUNT,
+    CLUSTER,
+    EXACT,
+    FAMILY,
+    PARTITION,
+    SPREAD,
+    USER,
+    Samples,
+    scores_of,
+    weigh,
+)
+from predictors.monitoring.recent_forecasts import MAX_PARTITIONS
+from predictors.monitoring.samples import WHOLE, Group, Sample
+from predictors.monitoring.wording import text_of_drift
+from predictors.state.arrays import Floats, Indices
+from predictors.targets import RUNTIME, WAIT, Target
+
+THRESHOLDS = {RUNTIME: (5.5, 8.0), WAIT: (11.0, 14.0)}
+"""The score that a group of several users must reach, and one user's. The log of the number of like groups is added.
+
+Waits need more, since one event in a queue moves them all.
+"""
+PER_USER = {CLUSTER: 2.0, PARTITION: 2.0, ACCOUNT: 4.0}
+PER_BLOCK, BLOCK_SECONDS = 3.0, 3 * 3600
+"""Jobs are not independent. So a wider group's score takes only so much from one user, and from one block of time."""
+MIN_DRIFT_SECONDS, MAX_DRIFT_SECONDS = 3 * 86400, 14 * 86400
+"""For this long a group that has drifted is not blamed again: at least, and if its ranges never hold."""
+RECOVERY_SAMPLES, RECOVERY_SHARE = 20, 0.7
+"""Ranges hold again once this share of so many later samples lie from p10 to p90. For one user, half as many do."""
+
+
+class Finding(NamedTuple):
+    """A new drift, with the `Scopes.keys` of each job that showed it clearly."""
+
+    drift: Drift
+    keys: Indices
+
+
+class _Suspect(NamedTuple):
+    """A group, the change that fits it best, and its `rows` since then. `score` is a share of its threshold.
+
+    `support` is their whole `evidence`, less the log of the number of like groups.
+    """
+
+    group: Group
+    change: int
+    rows: Samples
+    evidence: Floats
+    score: float
+    support: float
+
+
+class OutcomeDetector(Struct):
+    """For one target. `blamed` are the latest drifts, and `counts` how many each partition has had, "" being all."""
+
+    sample: Sample = field(default_factory=Sample)
+    blamed: list[tuple[Group, Drift]] = []
+    counts: dict[str, int] = {}
+
+    def scan(self, target: Target, now: float, *, live: bool) -> Finding | None:
+        """The drift that begins now, if one does."""
+        self.sample.prune(now)
+        weigh(self.sample.rows, now)
+        self._mute()
+        self.blamed = [(group, drift) for group, drift in self.blamed if _is_blamed(drift, now)]
+        scores, firsts = scores_of(self.sample.rows, len(self.sample.groups) + 1)
+        high = np.flatnonzero(scores[1:].max(axis=1) >= min(THRESHOLDS[target])) + 1
+        suspects = [self._suspect(target, number, scores, firsts) for number in high.tolist()]
+        # A change that is proven for the whole cluster may yet be one partition's alone.
+        is_wide = any(suspect.score >= 1 and suspect.group == WHOLE for suspect in suspects)
+        guilty = [suspect for suspect in suspects if suspect.score >= 1 or (is_wide and suspect.group[0] == PARTITION)]
+        return self._begin(max(guilty, key=_rank), target, now, live=live) if guilty else None
+
+    def recover(self, now: float) -> list[Drift]:
+        """The drifts whose groups' ranges hold again as of now."""
+        recovered = []
+        for place, (group, drift) in enumerate(self.blamed):
+            if drift.recovered_at is None and self._holds(group, drift.time):
+                recovered.append(replace(drift, recovered_at=now))
+                self.blamed[place] = group, recovered[-1]
+        return recovered
+
+    def statuses(self, target: Target, now: float) -> list[DriftStatus]:
+        """One for the whole cluster, and one for each of the busiest partitions and those that have drifted."""
+        sample = self.sample
+        scores, firsts = scores_of(sample.rows, len(sample.groups) + 1)
+        sizes = np.bincount(sample.rows["groups"].ravel(), minlength=len(scores)).tolist()
+        lasting = {
+            drift.partition or "": drift
+            for _, drift in self.blamed
+            if drift.alerts and drift.recovered_at is None and _is_blamed(drift, now)
+        }
+        partitions = [group for group in sample.groups if group[0] == PARTITION]
+        busiest = sorted(partitions, key=lambda group: -sizes[sample.number_of(group)])[:MAX_PARTITIONS]
+        statuses = []
+        for name in sorted({"", *(name for _, name in busiest), *lasting}):
+            number, drift = sample.number_of((PARTITION, name) if name else WHOLE), lasting.get(name)
+            score = round(self._suspect(target, number, scores, firsts).score, 3) if number else None
+            status = DriftStatus(
+                target=target.name,
+                kind="outcome",
+                partition=name or None,
+                samples=sizes[number] if number else 0,
+                score=1.0 if drift else score,
+                drifting=drift is not None and not drift.retrospective,
+                drifts=self.counts.get(name, 0),
+            )
+            statuses.append(status)
+        return statuses
+
+    def _suspect(self, target: Target, number: int, scores: Floats, firsts: Indices) -> _Suspect:
+        level, _ = group = self.sample.groups[number - 1]
+        change = int(scores[number].argmax())
+        rows = self.sample.rows[firsts[number, change] :]
+        places = np.flatnonzero((rows["groups"][:, level] == number) & rows["counts"])
+        rows = rows[places]
+        followed = (rows["behind"] > 0) & (rows["behind"] <= places)
+        evidence = rows["evidence"][np.arange(len(rows)), followed.astype(int), change].astype(float)
+        allowance = math.log(self.sample.sizes[level])
+        score = evidence.sum() if level >= USER or not len(rows) else _shared_score(rows, evidence, PER_USER[level])
+        threshold = THRESHOLDS[target][level >= USER] + allowance
+        return _Suspect(group, change, rows, evidence, max(float(score), 0.0) / threshold, evidence.sum() - allowance)
+
+    def _begin(self, found: _Suspect, target: Target, now: float, *, live: bool) -> Finding:
+        (level, name), rows = found.group, found.rows
+        user, _, family = name.partition(SEPARATOR)
+        errors = np.log(rows["seconds"] + 1) - np.log((np.exp(rows["logs"][:, MEDIAN]) - target.floor).clip(0) + 1)
+        middle = np.quantile(errors, 0.5, weights=found.evidence.clip(0), method="inverted_cdf")
+        drift = Drift(
+            time=now,
+            target=target.name,
+            kind="outcome",
+            retrospective=not live,
+            partition=name if level == PARTITION else None,
+            account=name if level == ACCOUNT else None,
+            user=user if level >= USER else None,
+            family=family if level == FAMILY else None,
+            since=round(rows["began"].min()),
+            factor=None if found.change == SPREAD else float(f"{math.exp(middle):.2g}"),
+            jobs=int(rows["jobs"].sum()),
+            users=np.count_nonzero(np.unique(rows["groups"][:, USER])).item(),
+        )
+        drift = replace(drift, text=text_of_drift(drift))
+        self.blamed.append((found.group, drift))
+        self._mute()
+        if drift.alerts:
+            self.counts[name] = self.counts.get(name, 0) + 1
+        return Finding(drift, rows["keys"][found.evidence > 1])
+
+    def _holds(self, group: Group, since: float) -> bool:
+        """A job that is still open counts once it has outlasted its range."""
+        rows = self.sample.rows[self.sample.members_of(group) & (self.sample.rows["began"] > since)]
+        logs = np.log(rows["seconds"] + RUNTIME.floor)
+        early, late = logs < rows["logs"][:, P10] - 0.01, logs > rows["logs"][:, P90] + 0.01
+        needed = RECOVERY_SAMPLES // (2 if group[0] >= USER else 1)
+        held = ~(early | late)[late | (rows["state"] == EXACT)][-needed:]
+        return len(held) == needed and bool(held.mean() >= RECOVERY_SHARE)
+
+    def _mute(self) -> None:
+        """The jobs of a group that is blamed are evidence of nothing else."""
+        for group, _ in self.blamed:
+            self.sample.rows["counts"] &= ~self.sample.members_of(group)
+
+
+def _is_blamed(drift: Drift, now: float) -> bool:
+    return 0 <= now - drift.time < (MAX_DRIFT_SECONDS if drift.recovered_at is None else MIN_DRIFT_SECONDS)
+
+
+def _rank(suspect: _Suspect) -> tuple[float, bool, int]:
+    """Of groups with the same support, the narrowest is named. But a cluster's only partition is the cluster."""
+    level = suspect.group[0]
+    return round(suspect.support, 3), level == CLUSTER, level
+
+
+def _shared_score(rows: Samples, evidence: Floats, per_user: float) -> float:
+    blocks = ((rows["began"] - rows["began"].min()) // BLOCK_SECONDS).astype(int)
+    by_user, by_block = np.bincount(rows["groups"][:, USER], evidence), np.bincount(blocks, evidence)
+    by_user[1:] = np.minimum(by_user[1:], per_user)  # jobs with no user may be anyone's
+    return float(min(by_user.sum(), np.minimum(by_block, PER_BLOCK).sum()))

@@ -1,0 +1,132 @@
+"""A sample of one target's recent jobs, each with its forecast and with what has become of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+from msgspec import Struct, field
+from numpy.typing import NDArray
+
+from erelong_protocol.families import SEPARATOR
+from erelong_protocol.records import Job
+from predictors.features.scopes import Scopes
+from predictors.monitoring.evidence import AT_LEAST, CLUSTER, EXACT, OPEN, SAMPLE, Samples
+from predictors.state.arrays import Floats, Indices
+
+GAP = 2 * 3600
+"""Of a family's jobs with one request, one is taken in this time, since they share most of their luck."""
+WINDOW, MAX_SAMPLES = 5 * 86400, 12_000
+MIN_OUTCOMES = 400
+"""No job is taken until the models have learned from so many, since their errors say nothing of the cluster."""
+MAX_NAME = 200
+
+Group = tuple[int, str]
+"""Its level, such as `PARTITION`, and its name. A family's begins with its user's."""
+WHOLE: Group = CLUSTER, ""
+
+
+class Sample(Struct, dict=True):
+    """`data` holds the samples, oldest first, and `first` is the number of the oldest.
+
+    `groups` are listed by their numbers, from 1. `open` has the number of each job that is yet to be settled, and
+    `latest` that of the last one of each family and request.
+    """
+
+    data: NDArray[np.uint8] = field(default_factory=lambda: np.zeros(0, np.uint8))
+    count: int = 0
+    first: int = 0
+    groups: list[Group] = []
+    open: dict[str, int] = {}
+    latest: dict[str, int] = {}
+    outcomes: int = 0
+
+    def __post_init__(self) -> None:
+        if self.data.size % SAMPLE.itemsize:
+            raise ValueError("the drift detector's samples have another layout, and need a migration")
+        self._numbers = {group: number for number, group in enumerate(self.groups, 1)}
+        self.sizes = Counter(level for level, _ in self.groups)
+        self._view()
+
+    @property
+    def rows(self) -> Samples:
+        return self._rows[: self.count]
+
+    def number_of(self, group: Group) -> int:
+        return self._numbers.get(group, 0)
+
+    def members_of(self, group: Group) -> NDArray[np.bool_]:
+        numbers: Indices = self.rows["groups"][:, group[0]]
+        return np.equal(numbers, self._numbers.get(group, -1))
+
+    def add(self, key: str, job: Job, scopes: Scopes, logs: Floats, began: float, limit: float, jobs: int) -> None:
+        """Take a job whose clock has started, or else count it with the last one like it. It stands for `jobs`."""
+        if self.outcomes < MIN_OUTCOMES:
+            return
+        last = self.latest.get(scopes.exact, -1) - self.first
+        if last >= 0 and abs(began - self._began.item(last)) < GAP:
+            self._jobs[last] += jobs
+            return
+        if self.count == len(self._rows):
+            self.data = np.pad(self.data, (0, max(64 * SAMPLE.itemsize, self.count // 8 * SAMPLE.itemsize)))
+            self._view()
+        groups = [self._number(group) if group else 0 for group in _groups_of(job, scopes)]
+        behind = self._behind(last, job.submit_time or began)
+        self._rows[self.count] = began, 0, limit, OPEN, jobs, True, False, groups, behind, 0, logs, scopes.keys
+        self.open[key] = self.latest[scopes.exact] = self.first + self.count
+        self.count += 1
+
+    def settle(self, key: str, seconds: float, *, exact: bool) -> None:
+        """Note a job's outcome, or else for how long it is known to have lasted."""
+        self.outcomes += exact
+        if (index := self.open.pop(key, -1) - self.first) >= 0:
+            row = self._rows[index]
+            row["seconds"], row["state"] = seconds, EXACT if exact else AT_LEAST
+
+    def prune(self, now: float) -> None:
+        """Drop the samples that are too old, or dated well after `now`, and the groups that have none left."""
+        began = self._began[: self.count]
+        if self.count <= MAX_SAMPLES and not (self.count and abs(now - began[0]) > 1.2 * WINDOW):
+            return
+        recent = np.flatnonzero(np.abs(now - began) <= WINDOW)
+        self._drop(max(recent.item(0) if len(recent) else self.count, self.count - MAX_SAMPLES * 5 // 6))
+
+    def clear(self) -> None:
+        self._drop(self.count)
+
+    def _drop(self, oldest: int) -> None:
+        self.data = self.data[oldest * SAMPLE.itemsize : self.count * SAMPLE.itemsize].copy()
+        self.first, self.count = self.first + oldest, self.count - oldest
+        self.open, self.latest = (
+            {key: number for key, number in table.items() if number >= self.first} for table in (self.open, self.latest)
+        )
+        groups = self.data.view(SAMPLE)["groups"]
+        used = np.union1d(groups, [0])
+        self.groups, groups[:] = [self.groups[number - 1] for number in used[1:]], np.searchsorted(used, groups)
+        self.__post_init__()
+
+    def _behind(self, last: int, forecast_at: float) -> int:
+        """How far back the latest like job lies whose outcome the forecast knew. `last` is the latest of all."""
+        if last >= 0 and ((row := self._rows[last])["state"] == OPEN or row["began"] + row["seconds"] > forecast_at):
+            last = last - row["behind"] if row["behind"] else -1
+        return self.count - last if last >= 0 else 0
+
+    def _number(self, group: Group) -> int:
+        if group not in self._numbers:
+            self.groups.append(group)
+            self._numbers[group] = len(self.groups)
+            self.sizes[group[0]] += 1
+        return self._numbers[group]
+
+    def _view(self) -> None:
+        self._rows: Samples = self.data.view(SAMPLE)
+        self._began, self._jobs = self._rows["began"], self._rows["jobs"]
+
+
+def _groups_of(job: Job, scopes: Scopes) -> list[Group | None]:
+    """A job that asks for several partitions, and waits, is in none."""
+    partition = None if "," in (job.partition or "") else job.partition
+    name = scopes.family.partition(SEPARATOR)[2]
+    family = f"{job.user[:MAX_NAME]}{SEPARATOR}{name[:MAX_NAME]}" if job.user and name.strip("#") else None
+    names = (*(text and text[:MAX_NAME] for text in (partition, job.account, job.user)), family)
+    return [WHOLE, *((level, text) if text else None for level, text in enumerate(names, 1))]
