@@ -17,7 +17,7 @@ from msgspec.structs import replace
 import erelong
 from deploy.monitoring.alerts import MAX_LOSS, MIN_COVERAGE, MIN_LIVE_SAMPLES
 from erelong.simulation import sacct
-from erelong.simulation.playback import present_of, shifted
+from erelong.simulation.playback import present_of, shifted, with_gpus
 from erelong.simulation.workload import Workload, simulate
 from erelong_protocol.records import Event
 from erelong_protocol.settings import BASE_MEMBERS, Settings
@@ -84,7 +84,7 @@ def report(trace: Path) -> None:
 
 
 def report_demo(seed: int) -> None:
-    workload = simulate(DEMO_JOBS, seed)
+    workload = with_gpus(simulate(DEMO_JOBS, seed), seed)
     print(f"Seed {seed}, drifts in days from the change:")
     for drift in _drifts(workload):
         print(f"  {(drift.time - workload.change_time) / 86400:+5.1f}  {drift.text}")
@@ -92,13 +92,19 @@ def report_demo(seed: int) -> None:
 
 def report_clocks(count: int) -> None:
     """What the demo has found on reaching the present, if it is started at so many times spread over a week."""
-    workload = simulate(DEMO_JOBS)
+    workload = with_gpus(simulate(DEMO_JOBS), 0)
     found: Counter[str] = Counter()
     for number in range(count):
         later = shifted(workload, number * WEEK_SECONDS // count)
-        found.update({f"{one.kind} of {one.target}" for one in _drifts(later, present_of(later)) if one.alerts})
+        found.update(
+            {
+                f"{one.target} of {one.partition or 'the cluster'}"
+                for one in _drifts(later, present_of(later))
+                if one.alerts
+            }
+        )
     for drift, runs in sorted(found.items()):
-        print(f"Drift in the {drift}: found in {runs} of {count} runs")
+        print(f"An alert for the {drift}: found in {runs} of {count} runs")
 
 
 def _drifts(workload: Workload, until: float = math.inf) -> list[Drift]:

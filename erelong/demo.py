@@ -132,13 +132,15 @@ class Demo:
     def _report_change(self, now: float) -> None:
         if not self._changed and now > self._workload.change_time:
             self._changed = True
-            self._print_at(self._workload.change_time, f"CHANGE: {CHANGE}. erelong is not told.", "bold yellow")
+            for change in (CHANGE, gpus.CHANGE):
+                self._print_at(self._workload.change_time, f"CHANGE: {change}. erelong is not told.", "bold yellow")
 
     def _report_drift(self, trends: Trends) -> None:
         for drift in trends.drifts:
-            if drift.target == _WATCHED and drift.alerts and drift.time not in self._drifts:
+            if drift.target == _WATCHED and drift.kind == "outcome" and drift.time not in self._drifts:
                 self._drifts.add(drift.time)
-                self._print_at(drift.time, f"DRIFT: {drift.text}.", "bold red")
+                heading, style = ("DRIFT", "bold red") if drift.alerts else ("NEWS", "magenta")
+                self._print_at(drift.time, f"{heading}: {drift.text}.", style)
 
     def _report_causes(self, work: Progress) -> None:
         for step in work.steps:

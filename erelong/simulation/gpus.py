@@ -15,18 +15,23 @@ from erelong_protocol.records import Job
 
 NODES, GPUS_PER_NODE, CPUS_PER_NODE, GPU_TYPE, PARTITION = 2, 4, 32, "a100", "gpu"
 HOSTS = f"g[1-{NODES}]"
+CHANGE = "the GPU nodes' cooling fails, and they slow down"
 
 _HOUR = 3600
 _MEAN_GAP = 1.1 * _HOUR
 _MAINTENANCE_EVERY, _MAINTENANCE_AHEAD, _MAINTENANCE_SECONDS = 96 * _HOUR, 7 * _HOUR, 3 * _HOUR
 _THROTTLE = 2
-# A user, and the stages of what they submit: each one's name, minutes, hours of limit, GPUs and tasks.
+_SLOWDOWN = 2.5
+# A user, and the stages of what they submit: each one's name, minutes once slow, hours of limit, GPUs and tasks.
 _HABITS: dict[str, list[tuple[str, float, int, int, int]]] = {
     "mina": [("sweep_dropout_{}", 20, 1, 1, 10)],
     "nils": [("finetune_{}", 70, 3, 4, 1)],
     "omar": [("embed_{}", 15, 1, 1, 1), ("fit_{}", 50, 2, 2, 1), ("score_{}", 10, 1, 1, 1)],
     "pia": [("pretrain_{}", 150, 12, 2, 1)],
+    "rosa": [("distil_{}", 45, 2, 2, 1)],
+    "sami": [("transcribe_{}", 60, 4, 2, 1)],
 }
+_ACCOUNTS = dict(zip(_HABITS, ("vision", "speech", "robotics") * 2, strict=True))
 _AT_PRESENT = ("mina", "nils", "nils", "omar", "pia")
 """They submit just before the present, so that there is something of each kind to see."""
 
@@ -42,13 +47,14 @@ def maintenance(first: float, present: float) -> list[Reservation]:
     ]
 
 
-def gpu_jobs(first: float, present: float, last: float, seed: int, cluster: str) -> list[Job]:
-    """Finished jobs that were submitted from `first` to `last`."""
+def gpu_jobs(first: float, present: float, last: float, change: float, seed: int, cluster: str) -> list[Job]:
+    """Finished jobs that were submitted from `first` to `last`. Those after the `change` are slow."""
     rng, numbers = random.Random(seed), itertools.count(900_000)
     times = itertools.accumulate((rng.expovariate(1 / _MEAN_GAP) for _ in itertools.count()), initial=first + 1)
     arrivals = [(time, rng.choice(list(_HABITS))) for time in itertools.takewhile(lambda time: time < last, times)]
     arrivals += [(max(present - 60 * k, first + 1), user) for k, user in enumerate(reversed(_AT_PRESENT), 1)]
     jobs = [job for time, user in sorted(arrivals) for job in _submission(rng, numbers, int(time), user, cluster)]
+    jobs = [job if (job.submit_time or 0) > change else _faster(job) for job in jobs]
     return _scheduled(jobs, maintenance(first, present))
 
 
@@ -62,7 +68,7 @@ def _submission(rng: random.Random, numbers: Iterator[int], time: int, user: str
                 job_id=f"{number}_{task}" if tasks > 1 else number,
                 cluster=cluster,
                 user=user,
-                account="vision",
+                account=_ACCOUNTS[user],
                 name=name.format(number[-3:]),
                 partition=PARTITION,
                 qos="normal",
@@ -82,6 +88,11 @@ def _submission(rng: random.Random, numbers: Iterator[int], time: int, user: str
                 state="completed",
             )
         after = (number,)
+
+
+def _faster(job: Job) -> Job:
+    runtime, cpu = (math.ceil((seconds or 0) / _SLOWDOWN) for seconds in (job.runtime_seconds, job.cpu_seconds))
+    return replace(job, runtime_seconds=runtime, cpu_seconds=cpu)
 
 
 def _scheduled(jobs: Sequence[Job], windows: Sequence[Reservation]) -> list[Job]:

@@ -111,7 +111,6 @@ def with_gpus(workload: Workload, seed: int) -> Workload:
     """The workload beside that of a GPU partition, which has maintenance soon after the present."""
     jobs, present = workload.jobs, present_of(workload)
     first, last = jobs[0].submit_time or 0, jobs[-1].submit_time or 0
-    jobs = sorted(
-        jobs + gpus.gpu_jobs(first, present, last, seed, jobs[0].cluster), key=lambda job: job.submit_time or 0
-    )
+    on_gpus = gpus.gpu_jobs(first, present, last, workload.change_time, seed, jobs[0].cluster)
+    jobs = sorted(jobs + on_gpus, key=lambda job: job.submit_time or 0)
     return Workload(jobs, workload.change_time, tuple(gpus.maintenance(first, present)))

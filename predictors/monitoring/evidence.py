@@ -22,7 +22,6 @@ from predictors.targets import RUNTIME
 
 FACTORS = np.array([(1 / 2.8, 1 / 1.4), (1 / 30, 1 / 2), (1.4, 2.8), (2, 15), (1 / 4, 4)])
 """The changes that are looked for, each as a range of factors, even on the log scale: shorter, longer, more spread."""
-SPREAD = len(FACTORS) - 1
 UNCHANGED = 0.1, 0.7
 """The share of jobs that a change is taken to leave as they were forecast, which bounds one job's evidence against it.
 

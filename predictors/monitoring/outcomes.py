@@ -18,7 +18,6 @@ from predictors.monitoring.evidence import (
     EXACT,
     FAMILY,
     PARTITION,
-    SPREAD,
     USER,
     Samples,
     scores_of,
@@ -30,7 +29,7 @@ from predictors.monitoring.wording import text_of_drift
 from predictors.state.arrays import Floats, Indices
 from predictors.targets import RUNTIME, WAIT, Target
 
-THRESHOLDS = {RUNTIME: (5.5, 8.0), WAIT: (11.0, 14.0)}
+THRESHOLDS = {RUNTIME: (5.5, 8.0), WAIT: (12.0, 14.0)}
 """The score that a group of several users must reach, and one user's. The log of the number of like groups is added.
 
 Waits need more, since one event in a queue moves them all.
@@ -38,6 +37,8 @@ Waits need more, since one event in a queue moves them all.
 PER_USER = {CLUSTER: 2.0, PARTITION: 2.0, ACCOUNT: 4.0}
 PER_BLOCK, BLOCK_SECONDS = 3.0, 3 * 3600
 """Jobs are not independent. So a wider group's score takes only so much from one user, and from one block of time."""
+CAUTION, CAUTION_SECONDS = 0.5, 30 * 86400
+"""An alert raises the thresholds of later ones by this share, which fades over that time. Some sites are restless."""
 MIN_DRIFT_SECONDS, MAX_DRIFT_SECONDS = 3 * 86400, 14 * 86400
 """For this long a group that has drifted is not blamed again: at least, and if its ranges never hold."""
 RECOVERY_SAMPLES, RECOVERY_SHARE = 20, 0.7
@@ -52,13 +53,12 @@ class Finding(NamedTuple):
 
 
 class _Suspect(NamedTuple):
-    """A group, the change that fits it best, and its `rows` since then. `score` is a share of its threshold.
+    """A group, and its `rows` since the change that fits it best. `score` is a share of its threshold.
 
     `support` is their whole `evidence`, less the log of the number of like groups.
     """
 
     group: Group
-    change: int
     rows: Samples
     evidence: Floats
     score: float
@@ -66,14 +66,21 @@ class _Suspect(NamedTuple):
 
 
 class OutcomeDetector(Struct):
-    """For one target. `blamed` are the latest drifts, and `counts` how many each partition has had, "" being all."""
+    """For one target. `blamed` are the latest drifts, and `counts` how many each partition has had, "" being all.
+
+    `caution` is the share by which the alerts' thresholds were raised as of `scanned_at`.
+    """
 
     sample: Sample = field(default_factory=Sample)
     blamed: list[tuple[Group, Drift]] = []
     counts: dict[str, int] = {}
+    caution: float = 0.0
+    scanned_at: float = 0.0
 
     def scan(self, target: Target, now: float, *, live: bool) -> Finding | None:
         """The drift that begins now, if one does."""
+        self.caution *= math.exp(-max(now - self.scanned_at, 0) / CAUTION_SECONDS)
+        self.scanned_at = now
         self.sample.prune(now)
         weigh(self.sample.rows, now)
         self._mute()
@@ -81,9 +88,8 @@ class OutcomeDetector(Struct):
         scores, firsts = scores_of(self.sample.rows, len(self.sample.groups) + 1)
         high = np.flatnonzero(scores[1:].max(axis=1) >= min(THRESHOLDS[target])) + 1
         suspects = [self._suspect(target, number, scores, firsts) for number in high.tolist()]
-        # A change that is proven for the whole cluster may yet be one partition's alone.
-        is_wide = any(suspect.score >= 1 and suspect.group == WHOLE for suspect in suspects)
-        guilty = [suspect for suspect in suspects if suspect.score >= 1 or (is_wide and suspect.group[0] == PARTITION)]
+        proven = {suspect.group for suspect in suspects if suspect.score >= 1}
+        guilty = [suspect for suspect in suspects if suspect.group in proven or _around(suspect.group) in proven]
         return self._begin(max(guilty, key=_rank), target, now, live=live) if guilty else None
 
     def recover(self, now: float) -> list[Drift]:
@@ -133,14 +139,12 @@ class OutcomeDetector(Struct):
         evidence = rows["evidence"][np.arange(len(rows)), followed.astype(int), change].astype(float)
         allowance = math.log(self.sample.sizes[level])
         score = evidence.sum() if level >= USER or not len(rows) else _shared_score(rows, evidence, PER_USER[level])
-        threshold = THRESHOLDS[target][level >= USER] + allowance
-        return _Suspect(group, change, rows, evidence, max(float(score), 0.0) / threshold, evidence.sum() - allowance)
+        threshold = THRESHOLDS[target][level >= USER] * (1 + self.caution * (level <= PARTITION)) + allowance
+        return _Suspect(group, rows, evidence, max(float(score), 0.0) / threshold, evidence.sum() - allowance)
 
     def _begin(self, found: _Suspect, target: Target, now: float, *, live: bool) -> Finding:
         (level, name), rows = found.group, found.rows
         user, _, family = name.partition(SEPARATOR)
-        errors = np.log(rows["seconds"] + 1) - np.log((np.exp(rows["logs"][:, MEDIAN]) - target.floor).clip(0) + 1)
-        middle = np.quantile(errors, 0.5, weights=found.evidence.clip(0), method="inverted_cdf")
         drift = Drift(
             time=now,
             target=target.name,
@@ -151,7 +155,7 @@ class OutcomeDetector(Struct):
             user=user if level >= USER else None,
             family=family if level == FAMILY else None,
             since=round(rows["began"].min()),
-            factor=None if found.change == SPREAD else float(f"{math.exp(middle):.2g}"),
+            factor=_factor_of(rows, found.evidence.clip(0)),
             jobs=int(rows["jobs"].sum()),
             users=np.count_nonzero(np.unique(rows["groups"][:, USER])).item(),
         )
@@ -160,6 +164,7 @@ class OutcomeDetector(Struct):
         self._mute()
         if drift.alerts:
             self.counts[name] = self.counts.get(name, 0) + 1
+            self.caution += CAUTION
         return Finding(drift, rows["keys"][found.evidence > 1])
 
     def _holds(self, group: Group, since: float) -> bool:
@@ -177,8 +182,21 @@ class OutcomeDetector(Struct):
             self.sample.rows["counts"] &= ~self.sample.members_of(group)
 
 
+def _factor_of(rows: Samples, weights: Floats) -> float | None:
+    """The outcomes' median multiple of their forecasts, or `None` if they have strayed both ways."""
+    factors = (rows["seconds"] + 1) / ((np.exp(rows["logs"][:, MEDIAN]) - RUNTIME.floor).clip(0) + 1)
+    low, middle, high = np.quantile(factors, (0.2, 0.5, 0.8), weights=weights, method="inverted_cdf")
+    return None if low < 1 < high else float(f"{middle:.2g}")
+
+
 def _is_blamed(drift: Drift, now: float) -> bool:
     return 0 <= now - drift.time < (MAX_DRIFT_SECONDS if drift.recovered_at is None else MIN_DRIFT_SECONDS)
+
+
+def _around(group: Group) -> Group | None:
+    """The group whose proven change may yet be this one's alone."""
+    level, name = group
+    return {PARTITION: WHOLE, FAMILY: (USER, name.partition(SEPARATOR)[0])}.get(level)
 
 
 def _rank(suspect: _Suspect) -> tuple[float, bool, int]:

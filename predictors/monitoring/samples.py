@@ -17,7 +17,7 @@ from predictors.state.arrays import Floats, Indices
 GAP = 2 * 3600
 """Of a family's jobs with one request, one is taken in this time, since they share most of their luck."""
 WINDOW, MAX_SAMPLES = 5 * 86400, 12_000
-MIN_OUTCOMES = 400
+MIN_OUTCOMES = 1000
 """No job is taken until the models have learned from so many, since their errors say nothing of the cluster."""
 MAX_NAME = 200
 

@@ -107,7 +107,6 @@ class TrendMonitor(Struct):
     drifts: list[Drift] = []
     detectors: dict[DriftKind, dict[str, ShiftDetector]] = {}
     outcomes: dict[str, OutcomeDetector] = {}
-    scanned_at: float = 0.0
 
     def __post_init__(self) -> None:
         for watched in THRESHOLDS:
@@ -128,9 +127,9 @@ class TrendMonitor(Struct):
 
     def scan(self, now: float) -> list[Finding]:
         """The drifts of outcomes that begin now. It looks once an hour."""
-        if now < self.scanned_at + SCAN_SECONDS:
+        if now < self.outcomes[RUNTIME.name].scanned_at + SCAN_SECONDS:
             return []
-        self.scanned_at, findings = now, []
+        findings = []
         for target in THRESHOLDS:
             detector = self.outcomes[target.name]
             if finding := detector.scan(target, now, live=not self.retrospective):
@@ -143,9 +142,9 @@ class TrendMonitor(Struct):
 
     def rewind(self, time: float) -> None:
         self.timeline.rewind(time)
-        self.scanned_at = min(self.scanned_at, time)
         for detector in self.outcomes.values():
             detector.sample.clear()
+            detector.scanned_at = min(detector.scanned_at, time)
         for target, kind in _TOLERANCES:
             self.detectors[kind][target].rewind(time)
 

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from deploy.monitoring.alerts import ALERTS
 from erelong import Client, ReadOptions, read_events
 from erelong.simulation import sacct
+from erelong.simulation.playback import with_gpus
 from erelong.simulation.workload import simulate
 from erelong_protocol.facts import QueueRow
 from tests.broker import free_port
@@ -123,7 +124,7 @@ def send_dated_demo(service, log):
     The demo itself moves them to the present. The models read the clock, so each run's forecasts differ, and now and
     then their shift stays under the alert's threshold.
     """
-    log.write_text(sacct.history(simulate(5000).jobs))
+    log.write_text(sacct.history(with_gpus(simulate(5000), 0).jobs))
     events = read_events([log], ReadOptions(cluster="dated", timezone="UTC"), pytest.fail)
     live = [replace(event, retrospective=False) for event in events]
     client = Client(re.search(r"Listening on (\S+)", service.log)[1], INGEST, PATIENCE)

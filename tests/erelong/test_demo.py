@@ -34,7 +34,7 @@ def test_the_demo_ends_by_itself_and_leaves_nothing_behind(tmp_path):
 def test_the_demo_tells_its_story_in_order_and_stays_with_a_page_that_shows_it(start, browser):
     began = time.time()
     demo = start("demo", "--pace", 1000, "--stay")
-    story = ["simulated", "Watch it at", "forecast", "CHANGE", "error rose", "The score", "last-2", "Still serving"]
+    story = ["simulated", "Watch it at", "forecast", "CHANGE", "DRIFT", "The score", "last-2", "Still serving"]
     for part in story:
         demo.until(lambda part=part: part in demo.log)
     assert sorted(story, key=demo.log.index) == story
@@ -48,7 +48,7 @@ def test_the_demo_tells_its_story_in_order_and_stays_with_a_page_that_shows_it(s
     page.wait_for_selector("#jobs button")
     marks = page.locator("#error-chart .drift").all_text_contents()
     assert len(marks) == demo.log.count("DRIFT")
-    assert any(mark.endswith("error rose") for mark in marks)
+    assert any("as long as forecast" in mark for mark in marks)
     demo.stop(signal.SIGINT)
 
 

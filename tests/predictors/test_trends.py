@@ -8,6 +8,7 @@ from erelong_protocol.trends import GroupForecast, Period
 from predictors.engine.engine import Engine
 from predictors.monitoring.recent_forecasts import FORGET_SECONDS, MAX_PARTITIONS, OTHER
 from predictors.monitoring.trends import MAX_PERIODS, PERIOD_SECONDS, TrendMonitor
+from predictors.state.codec import dump
 from tests.predictors.support import BASE, START, event, events_of, finished, job, reloaded, run, through_json
 
 HOUR, DAY = 3600, 86400
@@ -153,7 +154,7 @@ def test_a_restored_monitor_equals_one_that_never_stopped():
     for error in [0.3] * 14 + [1] * 6 + [0.3] * 6:
         steady.advance(0.9, error=error)
         restarted.monitor = reloaded(restarted.advance(0.9, error=error).monitor)
-        assert (restarted.trends, restarted.monitor) == (steady.trends, steady.monitor)
+        assert (restarted.trends, dump(restarted.monitor)) == (steady.trends, dump(steady.monitor))
     assert steady.trends.drifts
 
 
@@ -168,6 +169,6 @@ def test_an_engines_forecasts_drift_days_before_the_long_jobs_end():
         jobs.append(finished(number, submit, 0, round(runtime * rng.uniform(0.9, 1.1)), **fields))
     engine = Engine("c", BASE)
     run([one for one in events_of(jobs) if one.time < change + 2 * DAY], engine)
-    [drift] = [drift for drift in engine.trends().drifts if drift.target == RUNTIME]
-    assert (drift.kind, drift.time > change) == ("forecast", True)
+    [drift] = [drift for drift in engine.trends().drifts if (drift.target, drift.kind) == (RUNTIME, "forecast")]
+    assert drift.time > change
     assert Engine.restore(through_json(engine.snapshot())).trends() == engine.trends()

@@ -6,8 +6,8 @@ import { TARGETS, duration, moment, sentence } from "./words.js";
 const MAX_SHOWN = 6;
 const KINDS = { outcome: "outcomes left their forecasts", error: "the error rose", forecast: "the forecasts shifted" };
 
-/** As `Drift.alerts`: a change in one account's or user's jobs wakes nobody. */
-export const alerts = ({ account, user }) => account == null && user == null;
+/** As `Drift.alerts`: the slower kinds, and a change in one account's or user's jobs, wake nobody. */
+export const alerts = ({ kind, account, user }) => kind === "outcome" && account == null && user == null;
 
 export const driftText = ({ text, target, kind }) => sentence(text || `${TARGETS[target] ?? target}: ${KINDS[kind]}`);
 
