@@ -7,22 +7,21 @@ route:
   routes:
     - matchers: [severity="critical"]
       repeat_interval: 4h
+    - matchers: [severity="info"]
+      receiver: nobody
 
 receivers:
   - name: operators
     # webhook_configs:
     #   - url: https://chat.example.org/hooks/erelong
+  - name: nobody
 
 inhibit_rules:
   # While a cluster's feed is stalled, mute the alerts about its forecasts.
   - source_matchers: [alertname="ErelongFeedStalled"]
     target_matchers: [service="erelong", severity="warning", source=""]
     equal: [cluster]
-  # A drift of outcomes comes first and says where. The slower kinds would tell of the same change again.
-  - source_matchers: [alertname="ErelongOutcomeDrift"]
-    target_matchers: [alertname=~"ErelongErrorDrift|ErelongForecastDrift"]
-    equal: [cluster, target]
-  # In the rest, an alert that names a cause mutes the one about its symptom.
+  # An alert that names a cause mutes the one about its symptom.
   - source_matchers: [alertname="ErelongPollerFailing"]
     target_matchers: [alertname="ErelongFeedStalled"]
     equal: [cluster]

@@ -33,7 +33,7 @@ class Alert:
     minutes: int
     sample: SampleSize | None = None
     unless: str | None = None
-    severity: Literal["warning", "critical"] = "warning"
+    severity: Literal["info", "warning", "critical"] = "warning"
 
     @property
     def labels(self) -> dict[str, str]:
@@ -67,6 +67,7 @@ def _drift(kind: str, summary: str) -> Alert:
         threshold=0,
         minutes=0,  # the engine has already waited for days of evidence
         sample=SampleSize(_held(f'erelong_drift_samples{{kind="{kind}"}}'), MIN_DRIFT_SAMPLES),
+        severity="info",  # it names no cause, and no harm
     )
 
 

@@ -18,7 +18,7 @@ groups:
     for: 0m
     labels:
       service: erelong
-      severity: warning
+      severity: info
     annotations:
       summary: The error in {{ $labels.target }} has risen on {{ $labels.cluster }}, and stayed up.
       runbook_url: '{{ with $externalLabels.erelong_runbook }}{{ . }}{{ else }}{{ with query "erelong_clusters" }}http://{{ . | sortByLabel "instance" | first | label "instance" }}/runbook{{ else }}{{ $externalURL }}/user/runbook.html{{ end }}{{ end }}#erelongerrordrift'
@@ -29,7 +29,7 @@ groups:
     for: 0m
     labels:
       service: erelong
-      severity: warning
+      severity: info
     annotations:
       summary: The forecasts of {{ $labels.target }} on {{ $labels.cluster }} are unlike those of the weeks before.
       runbook_url: '{{ with $externalLabels.erelong_runbook }}{{ . }}{{ else }}{{ with query "erelong_clusters" }}http://{{ . | sortByLabel "instance" | first | label "instance" }}/runbook{{ else }}{{ $externalURL }}/user/runbook.html{{ end }}{{ end }}#erelongforecastdrift'

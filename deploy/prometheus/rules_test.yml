@@ -60,7 +60,7 @@ tests:
       - alertname: ErelongErrorDrift
         eval_time: 10m
         exp_alerts:
-          - exp_labels: {cluster: worse, target: t, service: erelong, severity: warning}
+          - exp_labels: {cluster: worse, target: t, service: erelong, severity: info}
             exp_annotations:
               summary: The error in t has risen on worse, and stayed up.
               runbook_url: https://portal/erelong/runbook#erelongerrordrift

@@ -10,14 +10,11 @@ from msgspec.structs import replace
 from erelong_protocol.advice import Advice
 from erelong_protocol.codec import validate
 from erelong_protocol.explanation import Explanation
-from erelong_protocol.lru import LruDict
 from erelong_protocol.members import MEMBERS
 from erelong_protocol.messages import PlanQuestion, QueueFilter, QueueList, Step
 from erelong_protocol.outlook import Outlook
 from erelong_protocol.plans import Family, Plan, Progress
 from erelong_protocol.records import (
-    JOB_KINDS,
-    MAX_SECONDS_AHEAD,
     OPEN_STATES,
     Event,
     Forecast,
@@ -25,21 +22,19 @@ from erelong_protocol.records import (
     JobView,
     Kind,
     RecordError,
-    Release,
     Run,
     Site,
     Texts,
 )
-from erelong_protocol.scheduler_id import check_scheduler
 from erelong_protocol.settings import Settings
 from erelong_protocol.status import Insights, Status
 from erelong_protocol.texts import FindTexts
 from erelong_protocol.trends import Trends
 from erelong_protocol.usage import Usage
-from predictors.engine.clock import MAX_STEP
 from predictors.engine.explain import explanation_of, outlook_of
 from predictors.engine.forecaster import Forecaster
 from predictors.engine.grouping import RecentProgress, queue_of
+from predictors.engine.intake import Intake
 from predictors.engine.issued import advice_for, wait_by_limits
 from predictors.engine.lifecycle import Lifecycle, Output
 from predictors.engine.listing import views_of
@@ -55,13 +50,11 @@ from predictors.state.arrays import Plain
 from predictors.state.codec import dump, load
 from predictors.state.fingerprint import collecting_changes
 from predictors.state.format1 import from_format_1
-from predictors.training.request import TrainingRequest, from_hashed_bytes
+from predictors.training.request import TrainingRequest
 from predictors.transfer.model import TransferModel
 from predictors.transfer.outlook import transferred
 from predictors.transfer.runs import run_of
 
-MAX_SOURCES = 10_000
-MAX_TIMELINES = 1000
 MIN_RISK = 0.001
 
 _DEFAULTS = Settings()
@@ -90,6 +83,7 @@ class Engine:
             self._transfer = TransferModel(cluster, state.models.transfer)
             self._forecaster = Forecaster(settings, state)
         self._jobs = Lifecycle(facts, self._forecaster)
+        self._intake = Intake(cluster, facts, self._forecaster, self._jobs, self._transfer)
         self.refits = self._forecaster.refits
         self.refitted = changed
         """The models that `restore` did not take over exactly: refitted, given more inputs, added or dropped."""
@@ -116,72 +110,15 @@ class Engine:
 
     def apply(self, event: Event, weights: bytes | None = None) -> Output:
         """Take in one event, with any `weights` it releases. A bad one raises `RecordError` and changes nothing."""
-        return self.apply_decoded(validate(event), weights)
+        return self._intake.apply(validate(event), weights)
 
     def apply_decoded(self, event: Event, weights: bytes | None = None) -> Output:
         """`apply` for an event that comes from `decode`, and so is within the bounds of its schema."""
-        if self._facts.sharing.event and not self._is_repeat(event) and (output := self._jobs.follow_repeat(event)):
-            self._count(event)
-            return output
-        if event.cluster != self.cluster:
-            raise RecordError(f"this engine is for cluster {self.cluster!r}, not {event.cluster!r}")
-        self._identify(event)
-        if self._is_repeat(event) or (event.retrospective and event.timeline in self._facts.timelines[:-1]):
-            self._counts["duplicates"] += 1
-            return []
-        if event.kind not in ("load", "copied", "release"):
-            self._facts.sharing.event = None
-        if event.kind == "site" and event.site:
-            self._facts.site = event.site
-            self._count(event)
-            return []
-        if event.kind == "release" and event.release:
-            # Its time is the trainer's, which says nothing of the cluster's.
-            self._apply_release(event.release, weights)
-            self._count(event)
-            return []
-        if event.kind in ("load", "copied"):
-            # Nor do a node's clock and another cluster's, and they must not hide that the scheduler has gone silent.
-            self._transfer.take(event)
-            self._count(event)
-            return []
-        if event.kind in ("resources", "queue"):
-            self._count(event)
-            return self._jobs.take_facts(event)
-        if event.timeline and [event.timeline] != self._facts.timelines[-1:]:
-            self._begin_timeline(event.timeline, event.time)
-        if self._begins_run(event):
-            self._clock.settle()
-        job = _job_of(event)
-        if job and not self._jobs.is_new(event, job):
-            self._count(event, "duplicates")
-            return []
-        self._count(event)
-        if event.kind == "capacity":
-            self._clock.move_until_next(event.time)
-            output = self._jobs.take_facts(event)
-        elif job:
-            output = self._follow(event, job)
-        else:
-            output = self._advance(event) + self._jobs.take_facts(event) + self._jobs.review(event.retrospective)
-        self._trends.observe(event, output, self._clock.now)
-        # Only after news of a job: while a feed is cut, every open job would seem to outlast its forecast.
-        for finding in self._trends.scan(float(self._clock.latest_job)) if job else ():
-            self._forecaster.on_finding(finding)
-        self._store.pack()
-        return output
+        return self._intake.apply(event, weights)
 
     def rewind(self, now: float) -> None:
         """Given the true time, set a clock that is ahead of it back, and drop the open jobs that are dated after it."""
-        latest = now + MAX_SECONDS_AHEAD
-        if self._clock.now <= latest:
-            return
-        self._facts.sharing.event = None
-        self._jobs.expire([entry for entry in self._store if entry.job.latest_time > latest])
-        # Not to `now` itself, or all that has happened since the last true event would pass for older history.
-        times = [job.latest_time for job in self._store.recent()]
-        self._clock.set_back(max((time for time in times if time <= now), default=now))
-        self._rewind()
+        self._intake.rewind(now)
 
     def settle(self) -> None:
         """Note that a run of events is over, for a producer that sends no ticks. What is well older is then history."""
@@ -189,7 +126,7 @@ class Engine:
 
     def run_of(self, event: Event) -> Run | None:
         """The completed run that applying `event` next would report, for other clusters. It changes nothing."""
-        if event.kind != "ended" or event.job is None or self._is_repeat(event):
+        if event.kind != "ended" or event.job is None or self._intake.is_repeat(event):
             return None
         entry = self._store.find(event.job)
         if entry is None and self._store.is_closed(event.job):
@@ -382,55 +319,6 @@ class Engine:
         """After `restore`, take back the latest scripts from a store. A snapshot has only their hashes."""
         self._forecaster.ensemble.recall(find)
 
-    def _identify(self, event: Event) -> None:
-        self._facts.scheduler = check_scheduler(self.cluster, self.scheduler, event.scheduler, event.replaces)
-        if event.private and not self.site.private:
-            self._facts.site = Site(private=True)
-
-    def _begins_run(self, event: Event) -> bool:
-        """Without a source, history and submits are taken to come in order of time."""
-        if event.source is not None and event.sequence is not None:
-            return event.kind == "tick" or event.source not in self._facts.sequences
-        return event.retrospective or event.kind in ("tick", "submitted")
-
-    def _begin_timeline(self, timeline: str, time: float) -> None:
-        """A simulator's next run. What was learned stays, while its time and its job ids begin again."""
-        self._facts.timelines = [
-            *(known for known in self._facts.timelines[1 - MAX_TIMELINES :] if known != timeline),
-            timeline,
-        ]
-        if self._store.recent():
-            self._jobs.expire(list(self._store))
-            self._facts.run += 1
-            self._jobs.learner.even_out(self._store.recent())
-            self._store.forget_closed()
-            self._facts.batches.ended_arrays.clear()
-            self._clock.set_back(0)
-            self._clock.now = self._clock.confirmed = time
-            self._rewind()
-
-    def _advance(self, event: Event) -> Output:
-        before = self._clock.now
-        self._clock.move(event)
-        for asker in (self._jobs.remaining, self._jobs.work):
-            asker.pass_time(float(before), self._clock.for_models)
-        if self._clock.now < before - MAX_STEP:
-            self._rewind()
-        output = self._jobs.fire_timers(event)
-        return output if event.retrospective else output + self._jobs.review_array()
-
-    def _rewind(self) -> None:
-        for part in (self._forecaster, self._trends):
-            part.rewind(self._clock.now)
-        self._jobs.rewind()
-
-    def _follow(self, event: Event, job: Job) -> Output:
-        output = [] if self._clock.is_history(event) else self._advance(event)
-        if not (event.script or event.deck) or self._store.find(job):  # texts count when a job is first seen
-            return output + self._jobs.follow(event, job)
-        with self._forecaster.features.texts.read(job, Texts(event.script, event.deck), strict=False) as job:
-            return output + self._jobs.follow(event, job)
-
     def _what_if(self, job: Job, texts: Texts | None) -> Trial:
         return trial_of(replace(validate(job), cluster=self.cluster), texts, self._forecaster, self._clock.now)
 
@@ -440,37 +328,7 @@ class Engine:
             entries = [entry for entry in entries if getattr(entry.job, name) == value]
         return entries
 
-    def _apply_release(self, release: Release, weights: bytes | None) -> None:
-        refit = self.refits.get(release.model)
-        if refit is None:
-            raise RecordError(f"this engine has no model named {release.model!r}")
-        try:
-            arrays = None if release.sha256 is None else from_hashed_bytes(weights, release.sha256)
-            refit.apply_release(release.cut, arrays, float(self._clock.now))
-        except ValueError as error:
-            raise RecordError(f"the release for {release.model} can't be used: {error}") from None
-
-    def _is_repeat(self, event: Event) -> bool:
-        if event.source is None or event.sequence is None:
-            return False
-        return event.sequence <= self._sources(event).get(event.source, -1)
-
-    def _count(self, event: Event, counter: str | None = None) -> None:
-        self._counts[counter or event.kind] += 1
-        if event.source is not None and event.sequence is not None:
-            self._sources(event).put(event.source, event.sequence, MAX_SOURCES)
-
-    def _sources(self, event: Event) -> LruDict[str, int]:
-        """Monitors have a table of their own, so that thousands of nodes can't push a scheduler's feed out."""
-        return self._facts.monitors if event.kind == "load" else self._facts.sequences
-
 
 def _check_risk(risk: float) -> None:
     if not MIN_RISK <= risk <= 1 - MIN_RISK:
         raise RecordError(f"the risk must be from {MIN_RISK} to {1 - MIN_RISK}, not {risk}")
-
-
-def _job_of(event: Event) -> Job | None:
-    if event.kind == "submitted" and event.job and event.job.submit_time is None:
-        return replace(event.job, submit_time=event.time)
-    return event.job if event.kind in JOB_KINDS else None

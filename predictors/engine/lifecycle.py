@@ -7,28 +7,22 @@ import math
 from msgspec.structs import replace
 
 from erelong_protocol.records import OPEN_STATES, ArrayUpdate, Event, Forecast, Job, Outcome
-from predictors.distribution import P90
 from predictors.engine.clock import MAX_STEP
 from predictors.engine.finish import runtimes_of
-from predictors.engine.forecaster import MAX_WAIT, Forecaster
+from predictors.engine.forecaster import Forecaster
 from predictors.engine.issuing import NO_ANSWER, differ, forecast_of, has_moved
 from predictors.engine.learning import Learner
 from predictors.engine.open_job import OpenJob
 from predictors.engine.progress import WorkProgress
 from predictors.engine.remaining import PER_SUBMIT, PER_TICK, RemainingWait
 from predictors.engine.saved_state import Facts
+from predictors.engine.timers import UPDATE_GAP, expiry_of, next_due
 from predictors.features.extractor import ALONE, Ahead
 from predictors.features.scopes import Scopes, scopes_of
 from predictors.plausible import plausible
 from predictors.scheduler.groups import DEFAULT_RUNTIME, Stage, runtimes_around
-from predictors.targets import RUNTIME, WAIT
+from predictors.targets import RUNTIME
 
-GRACE = 7 * 86400
-"""A running job expires this long after twice its limit, which leaves room for being suspended."""
-UPDATE_GAP = 300
-"""The least time between a job's updates, in seconds."""
-LONG_QUEUE = 10_000
-"""Updates are spaced further apart for every so many open jobs, so that they can't swamp the events."""
 REVIEWS_PER_TICK = 20
 
 _PROGRESS = ("state", "submit_time", "eligible_time", "start_time", "cpus_allocated", "attempt", "reason")
@@ -72,12 +66,12 @@ class Lifecycle:
             if event.job and event.kind in ("started", "ended") and self._store.find(event.job) is entry:
                 self._store.set_timer(entry, clock.now)  # this very event updates it
                 continue
-            if clock.confirmed > self._expiry(entry):
+            if clock.confirmed > expiry_of(entry):
                 self._expire(entry)
                 continue
             if entry.older:
                 output += self._resume(entry, event.retrospective)
-            elif clock.now <= self._expiry(entry) and not self._is_waiting_task(entry):
+            elif clock.now <= expiry_of(entry) and not self._is_waiting_task(entry):
                 output += self._issue(entry, event.retrospective, aged=True)
                 if entry.started_at is None and entry.queued_at is not None:
                     self._store.review_at(entry, clock.now + UPDATE_GAP)
@@ -405,26 +399,6 @@ class Lifecycle:
         self._close(entry, ended=False)
         self._counts["expired"] += 1
 
-    def _expiry(self, entry: OpenJob) -> float:
-        if entry.superseded:
-            return 0
-        if entry.started_at is None:
-            return entry.changed_at + MAX_WAIT
-        limit = entry.request.time_limit_seconds
-        return entry.started_at + (2 * limit + GRACE if limit else MAX_WAIT)
-
     def _set_timer(self, entry: OpenJob, now: float) -> None:
-        """A job is updated whenever it outlasts its latest p90, and once it is under way after a real wait."""
-        due = self._expiry(entry)
-        since, target = (entry.queued_at, WAIT) if entry.started_at is None else (entry.started_at, RUNTIME)
-        own = entry.forecasts
-        if since is not None and not self._is_waiting_task(entry) and own.prediction and (latest := entry.forecast):
-            spent = own.update.issued_at - since if own.update else 0
-            waited = since - entry.changed_at > UPDATE_GAP
-            if target is RUNTIME and waited and latest.remaining_runtime_seconds is None:
-                due = min(due, since + UPDATE_GAP)
-            else:
-                p90 = own.prediction.targets[target].distribution.beyond(spent).at(P90)
-                backoff = 1.25 + len(self._store) / LONG_QUEUE
-                due = min(due, since + max(p90, backoff * (spent + UPDATE_GAP)))
+        due = expiry_of(entry) if self._is_waiting_task(entry) else next_due(entry, len(self._store))
         self._store.set_timer(entry, max(due, now))

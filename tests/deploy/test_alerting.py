@@ -193,15 +193,11 @@ def test_a_cause_mutes_its_symptoms_and_nothing_else(tmp_path):
 
     sent = [
         alert("OutcomeDrift", target="t", partition="gpu"),
-        alert("ErrorDrift", target="other"),
-        alert("ForecastDrift", "other", target="t"),
         alert("PollerFailing", "cut", "critical", instance="a", source="sacct"),
         alert("LogGap", "cut", instance="a", source="log-1"),
         alert("SourceSilent", "new", instance="b", source="log-1"),
     ]
     muted = [
-        alert("ErrorDrift", target="t"),
-        alert("ForecastDrift", target="t"),
         alert("FeedStalled", "cut", "critical"),
         alert("CoverageLost", "cut", target="t"),
         alert("SourceSilent", "cut", instance="a", source="sacct"),
@@ -262,6 +258,11 @@ def test_grafanas_rules_find_the_same_drift(watch):
     watch.demo.until(lambda: firing(rules["ErelongErrorDrift"]) == CHANGING)
     watch.demo.until(lambda: "dated" in firing(rules["ErelongForecastDrift"]))
     assert not any("steady" in firing(rule) for rule in rules.values())
+
+
+def test_the_slower_drifts_notify_nobody(watch):
+    watch.answer('ALERTS{alertname="ErelongErrorDrift", alertstate="firing"}')
+    assert "info" not in {alert["labels"]["severity"] for alert in watch.alerts}
 
 
 def test_the_metrics_pass_promtool_name_nobody_and_are_documented(watch):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from erelong_protocol.codec import encode
 from erelong_protocol.records import Event, Job, Measures, RecordError, Rejection, Run
-from predictors.engine import engine as engines
+from predictors.engine import intake
 from predictors.engine.engine import Engine
 from predictors.state import codec, format1_models
 from predictors.state.codec import dump
@@ -311,7 +311,7 @@ def test_a_sample_from_long_ago_does_not_push_out_the_present():
 
 
 def test_monitors_move_no_time_and_push_out_no_feed(monkeypatch):
-    monkeypatch.setattr(engines, "MAX_SOURCES", 10)
+    monkeypatch.setattr(intake, "MAX_SOURCES", 10)
     tick = Event(cluster="cloud", time=T0, kind="tick", source="feed", sequence=1)
     years_ahead = [load(T0 + 10**8, source=f"node{number}", cpu_utilisation=0.25) for number in range(50)]
     site = shared().send([tick, *years_ahead, years_ahead[-1], tick], arrived_at=T0 + 1000)

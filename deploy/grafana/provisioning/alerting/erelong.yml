@@ -74,7 +74,7 @@ groups:
       runbook_url: '{{ externalURL }}d/erelong-runbook?viewPanel=2'
     labels:
       service: erelong
-      severity: warning
+      severity: info
     uid: ErelongErrorDrift
   - condition: B
     data:
@@ -110,7 +110,7 @@ groups:
       runbook_url: '{{ externalURL }}d/erelong-runbook?viewPanel=3'
     labels:
       service: erelong
-      severity: warning
+      severity: info
     uid: ErelongForecastDrift
   - condition: B
     data:

@@ -45,7 +45,7 @@ function drawCharts() {
   const series = joined(periods), from = periods[0].start, to = Math.max(trends.now, from + periods[0].seconds);
   const [erelong, baseline, covered] = ["log_error", "baseline_log_error", "p90_coverage"].map(series);
   const marks = trends.drifts.filter((drift) => drift.target === chosen && alerts(drift))
-    .map((drift) => ({ time: drift.time, style: `drift ${drift.kind}`, title: titleOf(drift) }));
+    .map((drift) => ({ time: drift.time, style: "drift", title: titleOf(drift) }));
   const latest = (points) => points.at(-1)[1];
   drawChart("error-chart", {
     from, to, marks,
@@ -66,7 +66,7 @@ function drawCharts() {
 function lastDrift(target) {
   const drift = trends.drifts.findLast((drift) => drift.target === target && alerts(drift));
   if (!drift) return UNKNOWN;
-  const lasting = trends.shifts.some((shift) => shift.target === target && shift.drifting);
+  const lasting = trends.shifts.some((shift) => shift.target === target && shift.kind === "outcome" && shift.drifting);
   const text = lasting ? "ongoing" : `${duration(trends.now - drift.time)} ago`;
   return html("span", { class: lasting && "loss", title: titleOf(drift) }, text);
 }

@@ -4,7 +4,7 @@ import { html, show } from "./dom.js";
 import { TARGETS, duration, moment, sentence } from "./words.js";
 
 const MAX_SHOWN = 6;
-const KINDS = { outcome: "outcomes left their forecasts", error: "the error rose", forecast: "the forecasts shifted" };
+const KINDS = { error: "the error rose", forecast: "the forecasts shifted" };
 
 /** As `Drift.alerts`: the slower kinds, and a change in one account's or user's jobs, wake nobody. */
 export const alerts = ({ kind, account, user }) => kind === "outcome" && account == null && user == null;
