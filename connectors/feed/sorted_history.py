@@ -18,7 +18,7 @@ import msgspec
 import zstandard
 from msgspec.structs import replace
 
-from connectors.errors import Rejected, SeveralClustersError, SeveralRunsError
+from connectors.errors import Rejected, SeveralRunsError
 from connectors.feed.history import Collector, History, check_cluster, gc_paused, in_reading_order, opened, runs_among
 from connectors.feed.spool import Spool
 from connectors.formats import FORMATS
@@ -88,21 +88,20 @@ def read_sorted(
     folder: Path,
     window: Window,
     on_read: Callable[[int], None] = lambda _: None,
+    on_clusters: Callable[[int], None] = lambda _: None,
 ) -> list[SortedHistory]:
     """The history of the cluster that `options` pick, or else of each that the logs name. Its files go in `folder`.
 
-    `on_read` gets the number of records so far, now and then.
+    `on_read` gets the number of records so far, now and then, and `on_clusters` that of the clusters, before any is
+    sorted.
     """
     check_options(options)
     with tempfile.TemporaryFile(dir=folder) as file, gc_paused():
         logs = _Logs(options, Spool(file), window)
         logs.read(paths, on_reject, on_read)
-        try:
-            return [logs.sorted(options.cluster, on_reject, folder)]
-        except SeveralClustersError as error:
-            if options.cluster_given:
-                raise
-            return [logs.sorted(cluster, on_reject, folder) for cluster in error.clusters]
+        clusters = sorted(logs.origins) if len(logs.origins) > 1 and not options.cluster_given else [options.cluster]
+        on_clusters(len(clusters))
+        return [logs.sorted(cluster, on_reject, folder) for cluster in clusters]
 
 
 class _Logs:
@@ -112,7 +111,7 @@ class _Logs:
         self._options, self._spool, self._window, self._now = options, spool, window, time.time()
         self._files: list[tuple[Path, str]] = []
         self._paths: Sequence[Path] = ()
-        self._origins: set[str] = set()
+        self.origins: set[str] = set()
         self._records = self._rows = self._ahead = 0
 
     def read(
@@ -129,7 +128,7 @@ class _Logs:
                 self._files.append((path, reader.format))
 
     def sorted(self, cluster: str, on_reject: Callable[[Rejected], None], folder: Path) -> SortedHistory:
-        check_cluster(self._origins, cluster)
+        check_cluster(self.origins, cluster)
         paths = [path for path, _ in self._files]
         try:
             return self._sorted(cluster, [paths], on_reject, folder)
@@ -142,7 +141,7 @@ class _Logs:
             self._rows += 1
             self._ahead += is_ahead(record.job, self._now)
             if record.origin:
-                self._origins.add(record.origin)
+                self.origins.add(record.origin)
         self._spool.add(len(self._files), record)
 
     def _sorted(
@@ -167,7 +166,7 @@ class _Logs:
         """Rows well outside the window are left out early. A time in the repeated hour may yet move."""
         if not isinstance(row, JobAttempt):
             return True
-        if len(self._origins) > 1 and row.origin not in (None, cluster):
+        if len(self.origins) > 1 and row.origin not in (None, cluster):
             return False
         (since, until), job = self._window, row.job
         return (job.end_time or math.inf) >= since - 86400 and (job.submit_time or 0) <= until + 86400

@@ -18,7 +18,6 @@ from predictors.scheduler.nodes import hash_of
 from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Target
 
 MAX_EFFICIENCY = 100
-MAX_LATENESS = 600
 
 
 class Learner:
@@ -61,6 +60,8 @@ class Learner:
     def started(self, entry: OpenJob, time: float) -> None:
         if entry.teaches and entry.prediction and not entry.older:
             self._begin(entry, entry.prediction, RUNTIME, time)
+        elif entry.older or not entry.prediction:
+            self._samples[RUNTIME].is_timely(self._clock.for_models - time)
         if entry.queued_at is not None and time >= entry.queued_at:
             self._learn(entry, WAIT, time - entry.queued_at, time, held_for(entry))
 
@@ -102,8 +103,7 @@ class Learner:
     def _begin(self, entry: OpenJob, prediction: JobPrediction, target: Target, time: float) -> None:
         now = self._clock.for_models
         self._forecaster.begin(prediction, target, time, now)
-        # A job that is first seen long after it began is known to have lasted, and would pass for a slow one.
-        if abs(now - time) <= MAX_LATENESS and (predicted := prediction.targets.get(target)):
+        if self._samples[target].is_timely(now - time) and (predicted := prediction.targets.get(target)):
             limit = (target is RUNTIME and entry.request.time_limit_seconds) or math.inf
             self._samples[target].add(
                 entry.key, entry.job, entry.scopes, predicted.base.logs, time, limit, prediction.jobs

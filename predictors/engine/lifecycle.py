@@ -202,8 +202,8 @@ class Lifecycle:
     def rewind(self) -> None:
         """Bring the timers back to a clock that was set back."""
         now = self._clock.now
-        for entry in self._store.sweep():
-            if entry.forecast and entry.forecast.issued_at > now + MAX_STEP:
+        for entry in self._store:
+            if entry.issued_at > now + MAX_STEP:
                 self._store.set_timer(entry, now)  # its latest forecast took it to be older than it is
         self._store.rewind_reviews(now + UPDATE_GAP)
         self._batches.rewind(now)
@@ -331,7 +331,7 @@ class Lifecycle:
 
     def _publish(self, entry: OpenJob, forecast: Forecast) -> Output:
         entry.forecasts.update = forecast
-        entry.issued += 1
+        entry.issued, entry.issued_at = entry.issued + 1, forecast.issued_at
         self._counts["forecasts"] += 1
         return [forecast]
 

@@ -18,8 +18,10 @@ class JobFacts(Struct, eq=False, omit_defaults=True, gc=False):
     """`request` is kept as first seen or last edited, since schedulers overwrite it later.
 
     `queued_at` is since when the job may start, and `changed_at` when it last entered the queue or was held. `issued`
-    counts its forecasts. It `is_latest` if its id alone leads to it, and `superseded` once a later attempt has
-    appeared. It is `older` while it is known only from older history. `run` counts the simulator's runs that the engine
+    counts its forecasts, the last at `issued_at`. It `is_latest` if its id alone leads to it, and `superseded` once a
+    later attempt has appeared.
+
+    It is `older` while it is known only from older history. `run` counts the simulator's runs that the engine
     has seen, up to this job's. Its timer fires at `due`. `batch` names the jobs that it came with. Of the jobs that
     share a prediction, one `teaches` the models. The members are not shown the others, which are `unseen`.
     """
@@ -30,6 +32,7 @@ class JobFacts(Struct, eq=False, omit_defaults=True, gc=False):
     queued_at: Number | None = None
     started_at: Number | None = None
     issued: int = 0
+    issued_at: Number = 0
     is_latest: bool = True
     superseded: bool = False
     changed_at: Number = 0

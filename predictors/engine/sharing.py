@@ -61,7 +61,7 @@ class Sharing(Struct):
         like = replace(before.job, job_id=job.job_id)
         if event != replace(before, sequence=event.sequence, job=like, script=event.script, deck=event.deck):
             return None
-        if not (prediction := last.prediction) or self.left == prediction.jobs - prediction.jobs // 2:
+        if not (prediction := last.prediction) or _is_middle(self.left - 1, prediction.jobs):
             return None
         if (event.script or event.deck) and not any(hashes_of(job)):  # or else equal hashes show equal texts
             return None
@@ -79,7 +79,11 @@ class Sharing(Struct):
 
     def is_middle(self, jobs: int) -> bool:
         """Whether the latest job is the one that a prediction for so many was made for."""
-        return jobs - 1 - self.left == jobs // 2
+        return _is_middle(self.left, jobs)
+
+
+def _is_middle(left: int, jobs: int) -> bool:
+    return jobs - 1 - left == jobs // 2
 
 
 def _became_alike(entry: OpenJob, last: OpenJob) -> bool:

@@ -19,7 +19,10 @@ GAP = 2 * 3600
 WINDOW, MAX_SAMPLES = 5 * 86400, 12_000
 MIN_OUTCOMES = 1000
 """No job is taken until the models have learned from so many, since their errors say nothing of the cluster."""
+MAX_LATENESS, MAX_LATE_SHARE, LATE_RATE = 600, 0.05, 0.02
+"""Nor while over this share of jobs are seen that long after they began. The rest would be only the short ones."""
 MAX_NAME = 200
+_LAYOUT = repr(SAMPLE.descr)
 
 Group = tuple[int, str]
 """Its level, such as `PARTITION`, and its name. A family's begins with its user's."""
@@ -40,9 +43,11 @@ class Sample(Struct, dict=True):
     open: dict[str, int] = {}
     latest: dict[str, int] = {}
     outcomes: int = 0
+    late_share: float = 0.0
+    layout: str = _LAYOUT
 
     def __post_init__(self) -> None:
-        if self.data.size % SAMPLE.itemsize:
+        if self.layout != _LAYOUT:
             raise ValueError("the drift detector's samples have another layout, and need a migration")
         self._numbers = {group: number for number, group in enumerate(self.groups, 1)}
         self.sizes = Counter(level for level, _ in self.groups)
@@ -59,9 +64,15 @@ class Sample(Struct, dict=True):
         numbers: Indices = self.rows["groups"][:, group[0]]
         return np.equal(numbers, self._numbers.get(group, -1))
 
+    def is_timely(self, lateness: float) -> bool:
+        """Whether a job that is seen so many seconds after it began may be added. Ask for every job."""
+        is_late = abs(lateness) > MAX_LATENESS
+        self.late_share += LATE_RATE * (is_late - self.late_share)
+        return not is_late
+
     def add(self, key: str, job: Job, scopes: Scopes, logs: Floats, began: float, limit: float, jobs: int) -> None:
         """Take a job whose clock has started, or else count it with the last one like it. It stands for `jobs`."""
-        if self.outcomes < MIN_OUTCOMES:
+        if self.outcomes < MIN_OUTCOMES or self.late_share > MAX_LATE_SHARE:
             return
         last = self.latest.get(scopes.exact, -1) - self.first
         if last >= 0 and abs(began - self._began.item(last)) < GAP:
@@ -89,16 +100,19 @@ class Sample(Struct, dict=True):
         if self.count <= MAX_SAMPLES and not (self.count and abs(now - began[0]) > 1.2 * WINDOW):
             return
         recent = np.flatnonzero(np.abs(now - began) <= WINDOW)
-        self._drop(max(recent.item(0) if len(recent) else self.count, self.count - MAX_SAMPLES * 5 // 6))
+        self._keep(max(recent.item(0) if len(recent) else self.count, self.count - MAX_SAMPLES * 5 // 6), self.count)
 
-    def clear(self) -> None:
-        self._drop(self.count)
+    def rewind(self, time: float) -> None:
+        """Drop the latest samples, as far as they are dated after a clock that was set back."""
+        earlier = np.flatnonzero(self._began[: self.count] <= time)
+        self._keep(0, earlier.item(-1) + 1 if len(earlier) else 0)
 
-    def _drop(self, oldest: int) -> None:
-        self.data = self.data[oldest * SAMPLE.itemsize : self.count * SAMPLE.itemsize].copy()
-        self.first, self.count = self.first + oldest, self.count - oldest
+    def _keep(self, start: int, stop: int) -> None:
+        self.data = self.data[start * SAMPLE.itemsize : stop * SAMPLE.itemsize].copy()
+        kept = range(self.first + start, self.first + stop)
+        self.first, self.count = kept.start, len(kept)
         self.open, self.latest = (
-            {key: number for key, number in table.items() if number >= self.first} for table in (self.open, self.latest)
+            {key: number for key, number in table.items() if number in kept} for table in (self.open, self.latest)
         )
         groups = self.data.view(SAMPLE)["groups"]
         used = np.union1d(groups, [0])

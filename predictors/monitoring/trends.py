@@ -143,7 +143,7 @@ class TrendMonitor(Struct):
     def rewind(self, time: float) -> None:
         self.timeline.rewind(time)
         for detector in self.outcomes.values():
-            detector.sample.clear()
+            detector.sample.rewind(time)
             detector.scanned_at = min(detector.scanned_at, time)
         for target, kind in _TOLERANCES:
             self.detectors[kind][target].rewind(time)

@@ -163,7 +163,8 @@ def _open_job(data: Plain, latest: set[str]) -> Plain:
         "update": None if data["forecast"] == data["judged"] else data["forecast"],
         "scores": list(data["scores"].items()),
     }
-    return data | {"forecasts": forecasts, "is_latest": data["key"] in latest}
+    issued_at = data["forecast"]["issued_at"] if data["forecast"] else 0
+    return data | {"forecasts": forecasts, "issued_at": issued_at, "is_latest": data["key"] in latest}
 
 
 def _prediction(data: Plain) -> Plain:

@@ -24,7 +24,7 @@ from erelong_protocol.outlook import Outlook
 from erelong_protocol.plans import FamilyList, Plan, Progress
 from erelong_protocol.ranking import STALE_SECONDS
 from erelong_protocol.records import Cause, Forecast, Job, JobView, Site
-from erelong_protocol.trends import Trends
+from erelong_protocol.trends import Drift, Trends
 from erelong_protocol.usage import Usage
 from predictors.engine.engine import Engine
 from predictors.engine.grouping import RecentProgress
@@ -266,10 +266,17 @@ def shown_trends(trends: Trends, site: Site, caller: Caller) -> Trends:
     if caller.sees_all(site):
         return trends
     user = None if site.pseudonyms else caller.user
-    drifts = [
-        drift
-        for drift in trends.drifts
-        if (drift.user is None and drift.account is None)
-        or (user and (drift.user == user or user in site.coordinators.get(drift.account or "", ())))
-    ]
-    return replace(trends, drifts=drifts, current=[row for row in trends.current if row.jobs >= MIN_GROUP_JOBS])
+    return replace(
+        trends,
+        drifts=[drift for drift in trends.drifts if _may_see_drift(drift, site, user)],
+        shifts=[one for one in trends.shifts if not one.partition or one.drifting or one.samples >= MIN_GROUP_JOBS],
+        current=[row for row in trends.current if row.jobs >= MIN_GROUP_JOBS],
+    )
+
+
+def _may_see_drift(drift: Drift, site: Site, user: str | None) -> bool:
+    if drift.user is not None:
+        return drift.user == user
+    if drift.account is not None:
+        return user in site.coordinators.get(drift.account, ())
+    return drift.jobs is None or drift.jobs >= MIN_GROUP_JOBS

@@ -121,6 +121,26 @@ def test_an_alert_makes_the_next_one_need_more_evidence_for_some_weeks():
     assert first < third
 
 
+def test_a_clock_that_is_set_back_loses_only_the_samples_after_it():
+    cluster = Cluster().advance(2)
+    sample = cluster.monitor.outcomes[RUNTIME].sample
+    count = sample.count
+    cluster.monitor.rewind(cluster.now - 601)
+    assert sample.count == count - 3
+
+
+def test_a_source_that_reports_jobs_at_their_end_gives_no_sample_of_the_short_ones():
+    jobs = [finished(k, START + 200 * k, 0, (60, 2000, 9000)[k % 3], user=f"u{k}") for k in range(150)]
+    counts = []
+    for events in (events_of(jobs), sorted(events_of(jobs), key=lambda one: jobs[int(one.job.job_id)].end_time)):
+        engine = Engine("c", BASE)
+        sample = engine.state().facts.trends.outcomes[RUNTIME].sample
+        sample.outcomes = MIN_OUTCOMES
+        run(events, engine)
+        counts.append(sample.count)
+    assert counts[0] == len(jobs) > 10 * counts[1]
+
+
 def test_history_raises_no_alert():
     cluster = Cluster()
     cluster.monitor.retrospective = True
@@ -141,6 +161,12 @@ def test_a_private_site_shows_a_drift_only_to_those_who_may_see_its_jobs():
     assert shown("root") == ["u1", "a2", "gpu"]
     assert (shown("u1"), shown("boss")) == (["u1", "gpu"], ["a2", "gpu"])
     assert shown("u12") == shown(None) == shown("u1", pseudonyms=True) == ["gpu"]
+
+
+def test_a_private_site_shows_no_score_for_a_partition_of_few_jobs():
+    trends = Cluster().advance(1 / 48).trends
+    shown = shown_trends(trends, Site(private=True), Caller(user="u1"))
+    assert [{shift.partition for shift in one.shifts} for one in (trends, shown)] == [{None, "cpu"}, {None}]
 
 
 @pytest.mark.slow

@@ -110,6 +110,9 @@ def test_a_job_that_would_not_end_before_maintenance_starts_after_it(cluster):
     left = cluster.ask("long").remaining_wait_seconds
     assert 9 * HOUR <= left.p10 <= left.p90 <= 9 * HOUR + 600
     assert cluster.engine.lookup("long").forecast.wait_seconds.p10 >= 9 * HOUR - 1
+    forecast = cluster.ask("long")
+    ends, runtimes = forecast.response_seconds, forecast.runtime_seconds
+    assert ends.p90 - ends.p10 == pytest.approx(runtimes.p90 - runtimes.p10, abs=600)
     cause = cluster.ask("long").cause
     assert (cause.text, cause.time) == ("it would not end before maintenance", window.start)
     assert cluster.starts_in("short") < 60

@@ -61,7 +61,7 @@ def test_one_event_may_span_lines(clusters):
         (b'{"cluster": "sim", "time": 1, "kind": "ended"}', "needs a `job`"),
         (submitted("1", time=NOW + 86_401), "after its arrival"),
         (submitted("1").replace(b'"submit_time": 17', b'"submit_time": 27'), "job's submit_time"),
-        pytest.param(b"[" * 100_000 + b"]" * 100_000, "not JSON", id="nested"),
+        pytest.param(b'{"x": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", "not JSON", id="nested"),
         pytest.param(submitted("1" * MAX_EVENT_BYTES), "the limit is", id="oversized"),
     ],
 )

@@ -92,15 +92,13 @@ def backtest(
             found = read_sorted(
                 files, options, on_reject, Path(scratch), window,
                 lambda records: progress.update(reading, records, f"Read {records:,} records"),
+                lambda clusters: _check_clusters(clusters, for_one=bool(capacities or folder)),
             )  # fmt: skip
         progress.remove(reading)
         if not (histories := [history for history in found if history.jobs]):
             between = " between --since and --until" if since or until else ""
             raise InputError(f"there are no jobs in {', '.join(map(str, files))}{between}")
         is_several = len(found) > 1
-        if is_several and (capacities or folder or len(found) > MAX_CLUSTERS):
-            cause = "--capacity and --texts are for one" if capacities or folder else f"the limit is {MAX_CLUSTERS}"
-            raise InputError(f"the input holds jobs of {len(found):,} clusters, and {cause}. Give --cluster.")
         paths = [_outputs(outputs, history.cluster if is_several else None, files) for history in histories]
         warn_of_unused(capacities, histories[0].partitions)
         from erelong.backtest.clusters import Backtest, run_all
@@ -157,6 +155,12 @@ def _time(text: str | None, option: str, options: ReadOptions, default: float) -
         raise typer.BadParameter(
             f"{text!r} is not a date or a time, such as 2024-03-01 or 2024-03-01T08:00", param_hint=option
         ) from None
+
+
+def _check_clusters(clusters: int, *, for_one: bool) -> None:
+    if clusters > (1 if for_one else MAX_CLUSTERS):
+        cause = "--capacity and --texts are for one" if for_one else f"the limit is {MAX_CLUSTERS}"
+        raise InputError(f"the input holds jobs of {clusters:,} clusters, and {cause}. Give --cluster.")
 
 
 def _outputs(given: dict[str, Path | None], cluster: str | None, files: list[Path]) -> dict[str, Path | None]:
