@@ -42,7 +42,7 @@ SAMPLE = np.dtype(
         ("limit", "f8"),
         ("state", "i8"),
         ("jobs", "i8"),  # how many it stands for
-        ("counts", "?"),  # until a drift has accounted for it
+        ("levels", "i1"),  # for how many of its groups it counts, the widest first
         ("weighed", "?"),  # for good
         ("groups", "i4", len(LEVELS_OF_GROUP)),  # 0 for none
         ("behind", "i8"),  # how far back the latest like job lies that ended before its forecast, or 0
@@ -112,10 +112,10 @@ def scores_of(samples: Samples, groups: int) -> tuple[Floats, Indices]:
     for index in range(len(samples) - 1, -1, -1):
         sample = samples[index]
         evidence = sample["evidence"]
-        for change in range(len(FACTORS) * sample["counts"]):
+        for change in range(len(FACTORS)):
             if 0 < sample["behind"] <= index:
                 corrections[index - sample["behind"], change] += evidence[1, change] - evidence[0, change]
-            for level in range(len(sample["groups"])):
+            for level in range(sample["levels"]):
                 group = sample["groups"][level]
                 sums[group, change] += evidence[0, change] + corrections[index, change]
                 if sums[group, change] > scores[group, change]:

@@ -133,7 +133,7 @@ class OutcomeDetector(Struct):
         level, _ = group = self.sample.groups[number - 1]
         change = int(scores[number].argmax())
         rows = self.sample.rows[firsts[number, change] :]
-        places = np.flatnonzero((rows["groups"][:, level] == number) & rows["counts"])
+        places = np.flatnonzero((rows["groups"][:, level] == number) & (rows["levels"] > level))
         rows = rows[places]
         followed = (rows["behind"] > 0) & (rows["behind"] <= places)
         evidence = rows["evidence"][np.arange(len(rows)), followed.astype(int), change].astype(float)
@@ -177,9 +177,10 @@ class OutcomeDetector(Struct):
         return len(held) == needed and bool(held.mean() >= RECOVERY_SHARE)
 
     def _mute(self) -> None:
-        """The jobs of a group that is blamed are evidence of nothing else."""
+        """The jobs of a group that is blamed are evidence of nothing else. But one user may be the first of many."""
+        levels = self.sample.rows["levels"]
         for group, _ in self.blamed:
-            self.sample.rows["counts"] &= ~self.sample.members_of(group)
+            np.minimum(levels, ACCOUNT if group[0] >= USER else 0, out=levels, where=self.sample.members_of(group))
 
 
 def _factor_of(rows: Samples, weights: Floats) -> float | None:

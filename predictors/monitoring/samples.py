@@ -83,7 +83,7 @@ class Sample(Struct, dict=True):
             self._view()
         groups = [self._number(group) if group else 0 for group in _groups_of(job, scopes)]
         behind = self._behind(last, job.submit_time or began)
-        self._rows[self.count] = began, 0, limit, OPEN, jobs, True, False, groups, behind, 0, logs, scopes.keys
+        self._rows[self.count] = began, 0, limit, OPEN, jobs, len(groups), False, groups, behind, 0, logs, scopes.keys
         self.open[key] = self.latest[scopes.exact] = self.first + self.count
         self.count += 1
 
