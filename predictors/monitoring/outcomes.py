@@ -29,7 +29,7 @@ from predictors.monitoring.wording import text_of_drift
 from predictors.state.arrays import Floats, Indices
 from predictors.targets import RUNTIME, WAIT, Target
 
-THRESHOLDS = {RUNTIME: (5.5, 8.0), WAIT: (12.0, 14.0)}
+THRESHOLDS = {RUNTIME: (5.5, 10.0), WAIT: (12.0, 14.0)}
 """The score that a group of several users must reach, and one user's. The log of the number of like groups is added.
 
 Waits need more, since one event in a queue moves them all.

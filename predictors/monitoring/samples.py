@@ -14,7 +14,7 @@ from predictors.features.scopes import Scopes
 from predictors.monitoring.evidence import AT_LEAST, CLUSTER, EXACT, OPEN, SAMPLE, Samples
 from predictors.state.arrays import Floats, Indices
 
-GAP = 2 * 3600
+GAP = 900
 """Of a family's jobs with one request, one is taken in this time, since they share most of their luck."""
 WINDOW, MAX_SAMPLES = 5 * 86400, 12_000
 MIN_OUTCOMES = 1000
