@@ -45,7 +45,7 @@ def test_the_demo_tells_its_story_in_order_and_stays_with_a_page_that_shows_it(s
     page.clock.set_system_time(time.time())
     page.set_default_timeout(1000 * PATIENCE)
     page.goto(re.search(r"Watch it at (\S+)", demo.log)[1])
-    page.wait_for_selector("#jobs button")
+    page.wait_for_selector("#jobs a")
     marks = page.locator("#error-chart .drift").all_text_contents()
     assert len(marks) == demo.log.count("DRIFT")
     assert any("as long as forecast" in mark for mark in marks)
