@@ -19,7 +19,7 @@ from predictors.state.arrays import Arrays
 
 _JOBS = 70
 """Enough for every network to be trusted."""
-_TASKS = 10
+_TASKS = 30
 _ONE_CPU = Resources(nodes=(NodeGroup(count=1, cpus=1),))
 
 

@@ -129,11 +129,11 @@ def send_dated_demo(service, log, watch):
     events = read_events([log], ReadOptions(cluster="dated", timezone="UTC"), pytest.fail)
     live = [replace(event, retrospective=False) for event in events]
     client = Client(re.search(r"Listening on (\S+)", service.log)[1], INGEST, PATIENCE)
-    for first in range(0, len(live), 100):
-        client.ingest(live[first : first + 100])
+    for first in range(0, len(live), 300):
+        client.ingest(batch := live[first : first + 300])
+        service.until(lambda end=batch[-1].time: "dated" in client.clusters() and client.trends("dated").now >= end)
         if any(shift.drifting and shift.kind == "outcome" for shift in client.trends("dated").shifts):
             watch.answer('ALERTS{cluster="dated", alertname="ErelongOutcomeDrift"}')
-    service.ready()
 
 
 def send_estimated_start(service):

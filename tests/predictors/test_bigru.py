@@ -224,7 +224,7 @@ def arrays():
         set_policy(patch, first=150)
         patch.setattr(training, "fit", lambda *_, **__: None)
         engine = engine_of()
-        run(events_of(simulated(170)), engine)
+        run(events_of(simulated(220)), engine)
     return next(one.arrays for one in engine.take_training_requests() if one.model == "bigru")
 
 

@@ -39,7 +39,9 @@ def test_it_answers_as_that_commit_did(saved):
     engine, expected = Engine.restore(saved), orjson.loads((FORMAT_1 / "answers.json").read_bytes())
     targets = {name: engine.status().targets[name] for name in expected["targets"]}
     assert targets == msgspec.convert(expected["targets"], dict[str, TargetStatus])
-    assert engine.trends() == msgspec.convert(expected["trends"], Trends)
+    trends = engine.trends()
+    slow = [shift for shift in trends.shifts if shift.kind != "outcome"]  # it watched no outcomes
+    assert replace(trends, shifts=slow) == msgspec.convert(expected["trends"], Trends)
     for job, forecast in expected["forecasts"]:
         ours = engine.forecast(Job(**job))
         assert ours.members["runtime_seconds"]["last2"] == forecast["members"]["runtime_seconds"]["last2"]

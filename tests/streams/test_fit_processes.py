@@ -103,7 +103,7 @@ warmup.warm_up(settings := Settings(members=MEMBER_NAMES))
 before, engine = loaded(), Engine("c", settings)
 print({"torch", "lightgbm"} & set(sys.modules))
 FIT_OVERRIDE.set(lambda model, request: warmup._blank(model) | {"fingerprint": request["fingerprint"]})
-for event in events_of(simulated(1000)):
+for event in events_of(simulated(1300)):
     engine.apply(event)
 print(loaded() - before, {name for name, model in engine.status().models.items() if not model.refits})
 """
