@@ -23,7 +23,7 @@ from connectors.feed.capacity import Capacities, capacity_events, warn_of_unused
 from connectors.formats import FORMATS
 from connectors.io.lines import input_errors, read_lines
 from connectors.jobs.attempt import WAITING, JobAttempt, is_ahead
-from connectors.jobs.merge import merged
+from connectors.jobs.merge import link_attempts, merged
 from connectors.jobs.snapshots import Snapshots
 from connectors.parsing.families import FamilyPatterns
 from connectors.parsing.format import Record, Sample, Tracker, excerpt
@@ -223,10 +223,16 @@ class Collector:
         return merged(_of_one_cluster(self._sources(now), self._options.cluster))
 
     @gc_paused()
-    def history(self, now: float, on_reject: Callable[[Rejected], None]) -> History:
-        """One cluster's history. Where most records are dated after `now`, the logs have a clock of their own."""
+    def history(self, now: float, on_reject: Callable[[Rejected], None], earlier: Sequence[JobAttempt] = ()) -> History:
+        """One cluster's history. Where most records are dated after `now`, the logs have a clock of their own.
+
+        Its attempts are numbered on from the `earlier` ones of their jobs.
+        """
         formats = frozenset(self._files)
         attempts, samples = self.past(now, on_reject, backtest=True)
+        if earlier:
+            link_attempts(attempts := [*earlier, *attempts])
+            del attempts[: len(earlier)]
         history = History(attempts, now, samples, self._options.cluster)
         history.formats, history.families = formats, FamilyPatterns(self._options.family_patterns)
         return history

@@ -22,11 +22,13 @@ from connectors.errors import Rejected, SeveralRunsError
 from connectors.feed.history import Collector, History, check_cluster, gc_paused, in_reading_order, opened, runs_among
 from connectors.feed.spool import Spool
 from connectors.formats import FORMATS
-from connectors.jobs.attempt import JobAttempt, is_ahead
+from connectors.jobs.attempt import ENDED, JobAttempt, is_ahead
+from connectors.jobs.merge import may_return
 from connectors.parsing.format import Record, RowTracker
 from connectors.parsing.options import ReadOptions
 from connectors.parsing.reader import check_options
 from connectors.slurm.formats.listing import ListingTracker
+from connectors.slurm.formats.ranges import is_range
 from erelong_protocol.records import JOB_KINDS, Event, RecordError
 
 _BLOCK_EVENTS = 200
@@ -105,7 +107,10 @@ def read_sorted(
 
 
 class _Logs:
-    """Logs with a row for each job are sliced. Those with a record for each step, or of several formats, are not."""
+    """Logs with a row for each job are sliced. Those with a record for each step, or of several formats, are not.
+
+    Nor are those that list an open job again, since what happened to it meanwhile is dated by all the other jobs.
+    """
 
     def __init__(self, options: ReadOptions, spool: Spool, window: Window) -> None:
         self._options, self._spool, self._window, self._now = options, spool, window, time.time()
@@ -113,6 +118,8 @@ class _Logs:
         self._paths: Sequence[Path] = ()
         self.origins: set[str] = set()
         self._records = self._rows = self._ahead = 0
+        self._open: set[tuple[str | None, str | None]] = set()
+        self._lists_again = False
 
     def read(
         self, paths: Sequence[Path], on_reject: Callable[[Rejected], None], on_read: Callable[[int], None]
@@ -142,16 +149,22 @@ class _Logs:
             self._ahead += is_ahead(record.job, self._now)
             if record.origin:
                 self.origins.add(record.origin)
+            listed = record.origin, record.job.array_id if is_range(record) else record.job.job_id
+            self._lists_again |= listed in self._open
+            if record.stage != ENDED:
+                self._open.add(listed)
         self._spool.add(len(self._files), record)
 
     def _sorted(
         self, cluster: str, runs: list[list[Path]], on_reject: Callable[[Rejected], None], folder: Path
     ) -> SortedHistory:
         formats, found = {name for _, name in self._files}, SortedHistory(cluster)
-        is_sliced = self._rows == self._records and len(formats) == 1 and FORMATS[min(formats)].tracker in _OF_ROWS
+        of_rows = self._rows == self._records and len(formats) == 1 and FORMATS[min(formats)].tracker in _OF_ROWS
+        is_sliced = of_rows and not self._lists_again
         own_clock = 2 * self._ahead > self._rows if is_sliced else None
         for paths in runs:
             found.runs.append([])
+            interrupted: list[JobAttempt] = []
             for files in self._spool.slices(whole=not is_sliced):
                 collector = Collector(dataclasses.replace(self._options, cluster=cluster), {}, own_clock=own_clock)
                 for number, records in files:
@@ -159,7 +172,10 @@ class _Logs:
                         collector.add(
                             *file, filter(partial(self._is_wanted, cluster), records) if is_sliced else records
                         )
-                found.add(collector.history(self._now, on_reject), self._window, folder)
+                history = collector.history(self._now, on_reject, interrupted)
+                interrupted = may_return([*interrupted, *history.attempts])
+                found.add(history, self._window, folder)
+                del history  # before the next slice is read
         return found
 
     def _is_wanted(self, cluster: str, row: Record) -> bool:

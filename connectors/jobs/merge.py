@@ -52,7 +52,7 @@ def merged(sources: Iterable[Iterable[JobAttempt]], *, up_to_date: bool = False)
         attempts = _merge_by_key(attempts, latest)
     attempts = _fold_plain_ids(attempts)
     attempts.sort(key=_submit_order)
-    _link_attempts(attempts)
+    link_attempts(attempts)
     return attempts
 
 
@@ -168,7 +168,7 @@ def _submit_order(attempt: JobAttempt) -> tuple[float, tuple[int, ...], str]:
     return job.submit_time or 0, numbers, job.job_id
 
 
-def _link_attempts(attempts: list[JobAttempt]) -> None:
+def link_attempts(attempts: list[JobAttempt]) -> None:
     """Number the attempts of jobs that went back to the queue, where the log did not."""
     repeated = {job_id for job_id, count in Counter(each.job.job_id for each in attempts).items() if count > 1}
     latest: dict[str, int] = {}
@@ -184,3 +184,10 @@ def _link_attempts(attempts: list[JobAttempt]) -> None:
             if vanished or (earlier.interrupted and gap <= RETURN_SECONDS):
                 attempts[before], attempts[index] = link(earlier, attempt)
         latest[job.job_id] = index
+
+
+def may_return(attempts: Sequence[JobAttempt]) -> list[JobAttempt]:
+    """Of attempts in order of submission, those whose job may be back in the queue after the last was submitted."""
+    last = {attempt.job.job_id: attempt for attempt in attempts}
+    since = (attempts[-1].job.submit_time or 0) - RETURN_SECONDS if attempts else 0
+    return [attempt for attempt in last.values() if attempt.interrupted and attempt.job.latest_time >= since]

@@ -32,14 +32,21 @@ def rows(count, cluster="east", start=1_600_000_000):
     return [f"{k + 1}|ada|COMPLETED|{at}|{at + 9000}|{at + 99_000}|{cluster}\n" for k, at in enumerate(times)]
 
 
+def requeued(job_id, times, start=1_600_000_000):
+    """Each of its attempts outlasts a slice of `rows`."""
+    for attempt in range(times + 1):
+        at, state = start + attempt * 500_000, "NODE_FAIL" if attempt < times else "COMPLETED"
+        yield f"{job_id}|ada|{state}|{at + 7}|{at + 60}|{at + 500_000}|east\n"
+
+
 @pytest.mark.parametrize(
     "text",
     [
         sacct.history(JOBS),
-        sacct.HEADER + "".join(row.text for row in sacct.changes(JOBS)),
+        HEADER + "".join([*rows(500), *requeued(9000, 3)]),
         HEADER + "".join(random.Random(0).sample(rows(500), 500)),
     ],
-    ids=["an export", "appended changes", "shuffled rows"],
+    ids=["an export", "requeued jobs", "shuffled rows"],
 )
 def test_slices_give_the_events_of_the_whole(tmp_path, text):
     log, [history] = read(tmp_path, text)
@@ -47,6 +54,19 @@ def test_slices_give_the_events_of_the_whole(tmp_path, text):
     assert len(history.runs[0]) > 3
     assert list(history) == list(whole)
     assert (history.jobs, history.events) == (whole.jobs, len(whole))
+
+
+@pytest.mark.parametrize(
+    ("first", "again"),
+    [
+        ("9000|ada|RUNNING|1600000001|1600000002|Unknown", "9000|ada|COMPLETED|1601500000|1601500001|1601500002"),
+        ("9000_[1-3]|ada|PENDING|1600000001|Unknown|Unknown", "9000_[1-2]|ada|PENDING|1600000001|Unknown|Unknown"),
+    ],
+    ids=["a job that was requeued unseen", "a task that vanished"],
+)
+def test_snapshots_give_the_events_of_the_whole(tmp_path, first, again):
+    log, [history] = read(tmp_path, f"{HEADER}{first}|east\n{''.join(rows(500))}{again}|east\n")
+    assert list(history) == list(read_events([log], UTC, pytest.fail))
 
 
 def test_a_window_has_what_happened_in_it(tmp_path):
