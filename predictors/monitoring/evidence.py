@@ -30,6 +30,7 @@ It is larger for a job that was forecast after a like one had shown the change, 
 MAX_EVIDENCE = 2.5
 SLACK = 0.07
 """Taken off each job's evidence. No forecast is exact, and over many jobs a slight bias would pass for a change."""
+SUMMED_SECONDS = 5 * 86400
 CLOSE = 1.1
 """Outcomes within this factor of each other count as the same."""
 
@@ -45,7 +46,8 @@ SAMPLE = np.dtype(
         ("levels", "i1"),  # for how many of its groups it counts, the widest first
         ("weighed", "?"),  # for good
         ("groups", "i4", len(LEVELS_OF_GROUP)),  # 0 for none
-        ("behind", "i8"),  # how far back the latest like job lies that ended before its forecast, or 0
+        ("previous", "i4"),  # how far back the latest like job lies, or 0
+        ("behind", "i4"),  # the same, of those that ended before its forecast
         ("evidence", "f4", (len(UNCHANGED), len(FACTORS))),
         ("logs", "f4", len(LEVELS)),
         ("keys", "i8", len(Scopes._fields) - 1),
@@ -104,7 +106,7 @@ def weigh(samples: Samples, now: float) -> None:
 
 
 @kernel
-def scores_of(samples: Samples, groups: int) -> tuple[Floats, Indices]:
+def scores_of(samples: Samples, groups: int, now: float) -> tuple[Floats, Indices]:
     """For each group and change: its score, and the index of the sample from which that counts."""
     shape = groups, len(FACTORS)
     sums, scores, firsts = np.zeros(shape), np.zeros(shape), np.full(shape, len(samples))
@@ -112,6 +114,8 @@ def scores_of(samples: Samples, groups: int) -> tuple[Floats, Indices]:
     for index in range(len(samples) - 1, -1, -1):
         sample = samples[index]
         evidence = sample["evidence"]
+        if sample["began"] < now - SUMMED_SECONDS:
+            break
         for change in range(len(FACTORS)):
             if 0 < sample["behind"] <= index:
                 corrections[index - sample["behind"], change] += evidence[1, change] - evidence[0, change]

@@ -18,22 +18,26 @@ from predictors.monitoring.evidence import (
     EXACT,
     FAMILY,
     PARTITION,
+    SLACK,
     USER,
     Samples,
     scores_of,
     weigh,
 )
 from predictors.monitoring.recent_forecasts import MAX_PARTITIONS
+from predictors.monitoring.repeats import Shift, shifts_of
 from predictors.monitoring.samples import WHOLE, Group, Sample
 from predictors.monitoring.wording import text_of_drift
 from predictors.state.arrays import Floats, Indices
 from predictors.targets import RUNTIME, WAIT, Target
 
-THRESHOLDS = {RUNTIME: (5.5, 10.0), WAIT: (12.0, 14.0)}
+THRESHOLDS = {RUNTIME: (5.5, 10.0), WAIT: (14.0, 14.0)}
 """The score that a group of several users must reach, and one user's. The log of the number of like groups is added.
 
 Waits need more, since one event in a queue moves them all.
 """
+REPEATS_THRESHOLD, REPEATS_SECONDS = 5.2, 2 * 3600
+"""The same for a shift in repeated jobs, and how often one is looked for. The smaller a group, the more it needs."""
 PER_USER = {CLUSTER: 2.0, PARTITION: 2.0, ACCOUNT: 4.0}
 PER_BLOCK, BLOCK_SECONDS = 3.0, 3 * 3600
 """Jobs are not independent. So a wider group's score takes only so much from one user, and from one block of time."""
@@ -55,7 +59,7 @@ class Finding(NamedTuple):
 class _Suspect(NamedTuple):
     """A group, and its `rows` since the change that fits it best. `score` is a share of its threshold.
 
-    `support` is their whole `evidence`, less the log of the number of like groups.
+    `support` is the whole evidence, less the allowance for other groups. The change's `factor` may be known already.
     """
 
     group: Group
@@ -63,12 +67,14 @@ class _Suspect(NamedTuple):
     evidence: Floats
     score: float
     support: float
+    factor: float | None = None
 
 
 class OutcomeDetector(Struct):
     """For one target. `blamed` are the latest drifts, and `counts` how many each partition has had, "" being all.
 
-    `caution` is the share by which the alerts' thresholds were raised as of `scanned_at`.
+    `caution` is the share by which the alerts' thresholds were raised as of `scanned_at`. `shifts` has each partition's
+    score for its repeated jobs as of then, and `leading` is the group that best explained a proven shift in those.
     """
 
     sample: Sample = field(default_factory=Sample)
@@ -76,21 +82,22 @@ class OutcomeDetector(Struct):
     counts: dict[str, int] = {}
     caution: float = 0.0
     scanned_at: float = 0.0
+    shifts: dict[str, float] = {}
+    leading: Group | None = None
 
     def scan(self, target: Target, now: float, *, live: bool) -> Finding | None:
         """The drift that begins now, if one does."""
         self.caution *= math.exp(-max(now - self.scanned_at, 0) / CAUTION_SECONDS)
+        compares = target is RUNTIME and now // REPEATS_SECONDS != self.scanned_at // REPEATS_SECONDS
         self.scanned_at = now
         self.sample.prune(now)
         weigh(self.sample.rows, now)
         self._mute()
         self.blamed = [(group, drift) for group, drift in self.blamed if _is_blamed(drift, now)]
-        scores, firsts = scores_of(self.sample.rows, len(self.sample.groups) + 1)
-        high = np.flatnonzero(scores[1:].max(axis=1) >= min(THRESHOLDS[target])) + 1
-        suspects = [self._suspect(target, number, scores, firsts) for number in high.tolist()]
-        proven = {suspect.group for suspect in suspects if suspect.score >= 1}
-        guilty = [suspect for suspect in suspects if suspect.group in proven or _around(suspect.group) in proven]
-        return self._begin(max(guilty, key=_rank), target, now, live=live) if guilty else None
+        found = self._shifted(now) if compares else None
+        if not (found or self.leading):
+            found = self._unlike_forecasts(target, now)
+        return self._begin(found, target, now, live=live) if found else None
 
     def recover(self, now: float) -> list[Drift]:
         """The drifts whose groups' ranges hold again as of now."""
@@ -104,7 +111,7 @@ class OutcomeDetector(Struct):
     def statuses(self, target: Target, now: float) -> list[DriftStatus]:
         """One for the whole cluster, and one for each of the busiest partitions and those that have drifted."""
         sample = self.sample
-        scores, firsts = scores_of(sample.rows, len(sample.groups) + 1)
+        scores, firsts = scores_of(sample.rows, len(sample.groups) + 1, now)
         sizes = np.bincount(sample.rows["groups"].ravel(), minlength=len(scores)).tolist()
         lasting = {
             drift.partition or "": drift
@@ -116,18 +123,49 @@ class OutcomeDetector(Struct):
         statuses = []
         for name in sorted({"", *(name for _, name in busiest), *lasting}):
             number, drift = sample.number_of((PARTITION, name) if name else WHOLE), lasting.get(name)
-            score = round(self._suspect(target, number, scores, firsts).score, 3) if number else None
+            score = self._suspect(target, number, scores, firsts).score if number else None
             status = DriftStatus(
                 target=target.name,
                 kind="outcome",
                 partition=name or None,
                 samples=sizes[number] if number else 0,
-                score=1.0 if drift else score,
+                score=1.0 if drift else score if score is None else round(max(score, self.shifts.get(name, 0)), 3),
                 drifting=drift is not None and not drift.retrospective,
                 drifts=self.counts.get(name, 0),
             )
             statuses.append(status)
         return statuses
+
+    def _shifted(self, now: float) -> _Suspect | None:
+        """The group that best explains a proven shift in repeated jobs."""
+        rows, groups = self.sample.rows, self.sample.groups
+        shifts = shifts_of(rows, len(groups) + 1, now)
+        sizes, threshold = np.bincount(rows["groups"][:, :USER].ravel()), REPEATS_THRESHOLD * (1 + self.caution)
+        supports = {groups[k - 1]: (one.score + math.log(sizes[k] / len(rows)), one) for k, one in shifts.items()}
+        scores = {group: max(support, 0) / threshold for group, (support, _) in supports.items()}
+        self.shifts = {name: score for (level, name), score in scores.items() if level <= PARTITION}
+        if max(scores.values(), default=0) < 1:
+            self.leading = None
+            return None
+        found = max((self._shown_by(group, scores[group], *supports[group]) for group in supports), key=_rank)
+        # A change in all jobs shows first wherever they happen to end first. So a part must lead twice in a row.
+        before, self.leading = self.leading, found.group
+        return found if found.group in (WHOLE, before) else None
+
+    def _shown_by(self, group: Group, score: float, support: float, shift: Shift) -> _Suspect:
+        rows = self.sample.rows
+        rows = rows[self.sample.members_of(group) & (rows["began"] >= shift.since) & (rows["levels"] > group[0])]
+        evidence = rows["evidence"][:, 0].max(axis=1).clip(SLACK).astype(float)
+        return _Suspect(group, rows, evidence, score, support, shift.factor)
+
+    def _unlike_forecasts(self, target: Target, now: float) -> _Suspect | None:
+        """The group that best explains outcomes that are proven to be unlike their forecasts."""
+        scores, firsts = scores_of(self.sample.rows, len(self.sample.groups) + 1, now)
+        high = np.flatnonzero(scores[1:].max(axis=1) >= min(THRESHOLDS[target])) + 1
+        suspects = [self._suspect(target, number, scores, firsts) for number in high.tolist()]
+        proven = {suspect.group for suspect in suspects if suspect.score >= 1}
+        guilty = [suspect for suspect in suspects if suspect.group in proven or _around(suspect.group) in proven]
+        return max(guilty, key=_rank, default=None)
 
     def _suspect(self, target: Target, number: int, scores: Floats, firsts: Indices) -> _Suspect:
         level, _ = group = self.sample.groups[number - 1]
@@ -155,12 +193,13 @@ class OutcomeDetector(Struct):
             user=user if level >= USER else None,
             family=family if level == FAMILY else None,
             since=round(rows["began"].min()),
-            factor=_factor_of(rows, found.evidence.clip(0)),
+            factor=found.factor or _factor_of(rows, found.evidence.clip(0)),
             jobs=int(rows["jobs"].sum()),
             users=np.count_nonzero(np.unique(rows["groups"][:, USER])).item(),
         )
         drift = replace(drift, text=text_of_drift(drift))
         self.blamed.append((found.group, drift))
+        self.leading = None
         self._mute()
         if drift.alerts:
             self.counts[name] = self.counts.get(name, 0) + 1

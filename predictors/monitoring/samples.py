@@ -16,7 +16,7 @@ from predictors.state.arrays import Floats, Indices
 
 GAP = 900
 """Of a family's jobs with one request, one is taken in this time, since they share most of their luck."""
-WINDOW, MAX_SAMPLES = 5 * 86400, 12_000
+WINDOW, MAX_SAMPLES = 14 * 86400, 12_000
 MIN_OUTCOMES = 1000
 """No job is taken until the models have learned from so many, since their errors say nothing of the cluster."""
 MAX_LATENESS, MAX_LATE_SHARE, LATE_RATE = 600, 0.05, 0.02
@@ -82,8 +82,8 @@ class Sample(Struct, dict=True):
             self.data = np.pad(self.data, (0, max(64 * SAMPLE.itemsize, self.count // 8 * SAMPLE.itemsize)))
             self._view()
         groups = [self._number(group) if group else 0 for group in _groups_of(job, scopes)]
-        behind = self._behind(last, job.submit_time or began)
-        self._rows[self.count] = began, 0, limit, OPEN, jobs, len(groups), False, groups, behind, 0, logs, scopes.keys
+        links = self.count - last if last >= 0 else 0, self._behind(last, job.submit_time or began)
+        self._rows[self.count] = began, 0, limit, OPEN, jobs, len(groups), False, groups, *links, 0, logs, scopes.keys
         self.open[key] = self.latest[scopes.exact] = self.first + self.count
         self.count += 1
 

@@ -31,7 +31,8 @@ def request(number, now):
 class Cluster:
     """Gives a trend monitor twelve jobs an hour. Their forecasts are right, until a test alters the runtimes."""
 
-    def __init__(self, median=1200):
+    def __init__(self, median=1200, forecast_spread=SPREAD):
+        self.habits, self._forecast_spread = {}, forecast_spread
         self.monitor, self.now, self._median = TrendMonitor(), START, median
         self._rng, self._ends, self._count = random.Random(0), [], 0
         self._sample.outcomes = MIN_OUTCOMES
@@ -41,10 +42,11 @@ class Cluster:
         return self.monitor.outcomes[RUNTIME].sample
 
     def advance(self, days, factor=1, **only):
-        logs = np.log(self._median * np.exp(SPREAD * DEVIATIONS) + 60)
+        logs = np.log(self._median * np.exp(self._forecast_spread * DEVIATIONS) + 60)
         for _ in range(round(days * 24 * 12)):
             self.now, self._count = self.now + 300, self._count + 1
             one, seconds = request(self._count, self.now), self._median * self._rng.lognormvariate(0, SPREAD)
+            seconds *= self.habits.get(one.user, 1)
             seconds *= factor if all(getattr(one, name) == value for name, value in only.items()) else 1
             self._sample.add(one.key, one, scopes_of(one), logs, self.now, math.inf, 1)
             heapq.heappush(self._ends, (self.now + seconds, one.key, seconds))
@@ -95,6 +97,21 @@ def test_jobs_that_are_still_running_are_evidence():
     assert (drift.alerts, drift.factor > 2) == (True, True)
 
 
+def test_repeated_jobs_show_a_change_that_lies_within_their_forecasts_ranges():
+    cluster = Cluster(forecast_spread=1.5).advance(3)
+    changed_at = cluster.now
+    [drift] = cluster.advance(1, 2, partition="gpu").trends.drifts
+    assert (drift.partition, drift.factor) == ("gpu", 2)
+    assert abs(drift.since - changed_at) < 4 * HOUR
+
+
+def test_users_whose_jobs_change_each_in_their_own_way_page_nobody():
+    cluster = Cluster(forecast_spread=1.5).advance(3)
+    for user, factor in enumerate((2, 0.5, 4, 0.2, 2, 9)):
+        cluster.habits[f"u{user}"] = factor
+    assert not any(drift.alerts for drift in cluster.advance(3).trends.drifts)
+
+
 def test_one_bad_hour_pages_nobody():
     assert Cluster().advance(3).advance(1 / 24, 1 / 100).advance(2).trends.drifts == []
 
@@ -113,7 +130,7 @@ def test_a_drift_says_when_the_ranges_held_again_and_survives_a_restart():
 def test_an_alert_makes_the_next_one_need_more_evidence_for_some_weeks():
     def hours_to_find(cluster):
         changed_at = cluster.now
-        return (cluster.advance(1, 3).trends.drifts[-1].time - changed_at) / HOUR
+        return (cluster.advance(1, 1.3).trends.drifts[-1].time - changed_at) / HOUR
 
     cluster = Cluster().advance(3)
     first, second, third = hours_to_find(cluster), hours_to_find(cluster.advance(4)), hours_to_find(cluster.advance(4))

@@ -1,0 +1,185 @@
+"""Whether the jobs that users repeat now run longer or shorter than they did, and by one factor for many users.
+
+The models follow a change within a job or two of each kind, and their ranges are wide. A kind's own runtimes from
+before the change are a sharper reference, and one that stays put. Kinds shift all the time, but each its own way.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from predictors.kernel import kernel, routine
+from predictors.monitoring.evidence import EXACT, USER, Samples
+from predictors.state.arrays import Floats, Indices
+
+LAGS = 3600.0 * np.array([4, 7, 10, 14, 18, 24, 32, 44, 56, 70])
+"""How long ago a change may have begun."""
+BEFORE, AFTER, FADE = 8, 24, 0.8
+"""So many of a kind's samples are compared from either side of a change. Each older one before it counts less."""
+STRAYING = 0.3
+"""The share of kinds that shift for reasons of their own."""
+UNTOUCHED_KINDS, UNTOUCHED_USERS = 0.03, 0.03
+"""The shares that a change is taken to pass by, which bound the evidence of each against it."""
+PER_USER = 2.5
+"""The most that one user adds to a score."""
+
+_STEP = math.log(2) / 6
+_UNSHIFTED = 40
+_SHIFTS = _STEP * np.arange(-_UNSHIFTED, _UNSHIFTED + 1)
+_NEAR_LIMIT = 0.98
+_FACTORS = np.exp(_STEP * np.array([0, *range(-20, -3), *range(4, 13)]))
+_FLOOR, _UNLIKELY = 10.0, 0.01
+_NOISE = (0.45, 0.025), (0.3, 0.17), (0.25, 1.1)
+"""The log ratio of two runtimes of one kind, as the weights and scales of logistic distributions."""
+_GAP_STEP, _GAP_STEPS = 0.02, 400
+
+
+class Shift(NamedTuple):
+    """The change that fits a group best. `score` is the log of its likelihood ratio."""
+
+    score: float
+    since: float
+    factor: float
+
+
+def _noise() -> Floats:
+    """The density of a log ratio and the chance of a larger one, by that ratio and by the kind's shift."""
+    rest = _GAP_STEP * np.arange(-_GAP_STEPS, _GAP_STEPS + 1)[:, None] - _SHIFTS
+    table = np.zeros((2, *rest.shape), np.float32)
+    for weight, scale in _NOISE:
+        above = (1 - np.tanh(rest / scale / 2)) / 2
+        table += weight * np.array([above * (1 - above) / scale, above])
+    return table
+
+
+def _changes() -> Floats:
+    """The chance of each shift of a kind: with no change, and with each factor."""
+
+    def around(middle: float, scale: float) -> Floats:
+        weights = np.exp(-np.abs(_SHIFTS - middle) / scale)
+        return np.asarray(weights / weights.sum())
+
+    return np.array([(1 - STRAYING) * around(log, 0.07) + STRAYING * around(log, 2) for log in np.log(_FACTORS)])
+
+
+_TABLES = _noise(), _changes()
+
+
+def shifts_of(samples: Samples, groups: int, now: float) -> dict[int, Shift]:
+    """By the number of each group of several users that shows any sign of a change."""
+    is_last = samples["began"] >= now - LAGS[-1]
+    earlier = np.arange(len(samples)) - samples["previous"]
+    is_last[earlier[(samples["previous"] > 0) & (earlier >= 0)]] = False
+    lasts = np.flatnonzero(is_last)
+    lasts = lasts[samples["groups"][lasts, USER].argsort(kind="stable")]
+    ratios, places = _best_changes(samples, lasts, groups, now, *_TABLES)
+    return {
+        number: Shift(min(math.log(ratios[number]), 700), now - LAGS.item(lag), float(f"{_FACTORS[change]:.2g}"))
+        for number in np.flatnonzero(ratios > 1).tolist()
+        for lag, change in [places[number].tolist()]
+    }
+
+
+@routine
+def _earlier(samples: Samples, index: int) -> int:
+    """The sample of the same kind before this one, or a negative number."""
+    return index - int(samples[index]["previous"]) if samples[index]["previous"] else -1
+
+
+@routine
+def _compare(samples: Samples, last: int, since: float, noise: Floats, work: Floats) -> bool:
+    """Write to `work[0]` how well each shift fits the kind whose sample is `last`, if it has samples on both sides."""
+    fit, one, before = work[0], work[1], work[2]
+    index, known = last, 0
+    while index >= 0 and known < BEFORE:
+        sample = samples[index]
+        if sample["began"] < since and sample["state"] == EXACT:
+            before[known] = math.log(sample["seconds"] + _FLOOR)
+            known += 1
+        index = _earlier(samples, index)
+    fit.fill(1)
+    index, count = last, 0
+    while known and index >= 0 and count < AFTER and samples[index]["began"] >= since:
+        sample = samples[index]
+        if not sample["levels"]:  # what happened during a drift belongs to that one
+            return False
+        is_cut = sample["seconds"] >= _NEAR_LIMIT * sample["limit"]
+        log = math.log((0.9 * sample["limit"] if is_cut else sample["seconds"]) + _FLOOR)
+        table, weight = noise[int(is_cut or sample["state"] != EXACT)], (1 - FADE) / (1 - FADE**known)
+        one.fill(_UNLIKELY)
+        for k in range(known):
+            row = table[min(max(round((log - before[k]) / _GAP_STEP) + _GAP_STEPS, 0), 2 * _GAP_STEPS)]
+            # One that reached its limit can't show that jobs have become longer.
+            top = _UNSHIFTED if before[k] >= math.log(_NEAR_LIMIT * sample["limit"] + _FLOOR) else len(row) - 1
+            for shift in range(top):
+                one[shift] += weight * row[shift]
+            for shift in range(top, len(row)):
+                one[shift] += weight * row[top]
+            weight *= FADE
+        for shift in range(len(fit)):
+            fit[shift] *= one[shift]
+        index, count = _earlier(samples, index), count + 1
+    # Jobs of one kind share much of their luck, so n of them count for about the root of n.
+    for _ in range(int(count > 1) + int(count > 8)):
+        for shift in range(len(fit)):
+            fit[shift] = math.sqrt(fit[shift])
+    return count > 0
+
+
+@routine
+def _weigh_changes(fit: Floats, changes: Floats, ratios: Floats) -> None:
+    """Write each change's likelihood ratio against none."""
+    for change in range(len(changes)):
+        total = 0.0
+        for shift in range(len(fit)):
+            total += fit[shift] * changes[change, shift]
+        ratios[change] = total
+    usual = ratios[0]
+    for change in range(len(changes)):
+        ratios[change] = UNTOUCHED_KINDS + (1 - UNTOUCHED_KINDS) * ratios[change] / usual
+
+
+@routine
+def _pool(own: Floats, pooled: Floats) -> None:
+    """Move one user's likelihood ratios into the group's."""
+    for change in range(len(own)):
+        ratio = UNTOUCHED_USERS + (1 - UNTOUCHED_USERS) * own[change]
+        pooled[change] *= ratio / (1 + (ratio - 1) * math.exp(-PER_USER))
+        own[change] = 1
+
+
+@kernel
+def _best_changes(
+    samples: Samples, lasts: Indices, groups: int, now: float, noise: Floats, changes: Floats
+) -> tuple[Floats, Indices]:
+    """For each group, the largest likelihood ratio, and its lag and change. `lasts` come user by user."""
+    best, places = np.ones(groups), np.zeros((groups, 2), np.int64)
+    own, pooled = np.ones((groups, len(changes))), np.ones((groups, len(changes)))
+    work, ratios = np.ones((3, changes.shape[1])), np.ones(len(changes))
+    for lag in range(len(LAGS)):
+        since, first = now - LAGS[lag], 0
+        for k in range(len(lasts)):
+            sample = samples[lasts[k]]
+            if sample["began"] >= since and _compare(samples, lasts[k], since, noise, work):
+                _weigh_changes(work[0], changes, ratios)
+                for level in range(min(sample["levels"], USER)):
+                    row = own[sample["groups"][level]]
+                    for change in range(len(row)):
+                        row[change] = min(row[change] * ratios[change], 1e30)
+            user = sample["groups"][USER]  # a job with no user may be anyone's
+            if user == 0 or k + 1 == len(lasts) or samples[lasts[k + 1]]["groups"][USER] != user:
+                for other in range(first, k + 1):
+                    for level in range(USER):
+                        number = samples[lasts[other]]["groups"][level]
+                        if number and own[number, 1] != 1:
+                            _pool(own[number], pooled[number])
+                first = k + 1
+        for group in range(1, groups):
+            for change in range(len(changes) if pooled[group, 1] != 1 else 0):
+                if pooled[group, change] > best[group]:
+                    best[group], places[group, 0], places[group, 1] = pooled[group, change], lag, change
+                pooled[group, change] = 1
+    return best, places
