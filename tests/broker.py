@@ -67,7 +67,7 @@ def _run(what, command, cwd):
         raise NoBrokerError(f"could not {what}: {(done.stdout + done.stderr)[-1500:]}")
 
 
-def _jars():
+def fetch_jars():
     """The folder of Kafka's jars, which Maven fills the first time."""
     jars = CACHE / f"kafka-{hashlib.sha256(POM.encode()).hexdigest()[:12]}"
     CACHE.mkdir(exist_ok=True)
@@ -93,7 +93,7 @@ def local_broker(port, more=""):
         raise NoBrokerError(f"port {port} is in use")
     # The optimising compiler would take more CPU time than it saves in so short a life.
     frugal = ["-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
-    java = ["java", *frugal, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{_jars()}/*"]
+    java = ["java", *frugal, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{fetch_jars()}/*"]
     with tempfile.TemporaryDirectory(prefix="erelong-kafka-") as folder:
         properties, log = Path(folder, "server.properties"), Path(folder, "log")
         properties.write_text((PROPERTIES + more).format(port=port, controller_port=free_port(), folder=folder))

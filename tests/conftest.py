@@ -1,12 +1,14 @@
 import logging
+import os
 import uuid
+from contextlib import ExitStack, suppress
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from erelong.cli import logs
 from tests import clock
-from tests.broker import any_broker
+from tests.broker import NoBrokerError, any_broker
 from tests.browser import chromium
 from tests.components import needed_by
 from tests.processes import ENVIRONMENT, Running
@@ -32,6 +34,15 @@ def plain_logging(monkeypatch):
     logging.captureWarnings(False)
     for logger, level in levels.items():
         logger.setLevel(level)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    """The test processes share one broker, since even an idle one keeps a core partly busy."""
+    if not config.getoption("quick"):
+        config.add_cleanup((stack := ExitStack()).close)
+        with suppress(NoBrokerError):  # the tests that need it will say so
+            os.environ["ERELONG_TEST_BROKERS"] = stack.enter_context(any_broker())
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,9 @@ from msgspec.structs import asdict
 from connectors.errors import InputError, Rejected
 from connectors.feed.history import History, read_runs
 from connectors.parsing.options import ReadOptions
+from erelong.backtest.replay import records_of
 from erelong.backtest.scorecard import Scorecard
+from erelong_protocol.codec import validate
 from erelong_protocol.records import Forecast, Outcome
 from erelong_protocol.settings import Settings
 from predictors.engine.engine import Engine
@@ -83,20 +85,18 @@ def backtest_frames(
 
 def _rows(engine: Engine, history: History, capacity: int | None, scorecard: Scorecard) -> Iterator[dict[str, Any]]:
     """A job that has ended has the forecast that it was scored on, and any other its first."""
-    scorecard.begin_run()
     unscored: dict[str, dict[str, Any]] = {}
-    for event in chain(history.initial_capacity_events({"": capacity} if capacity else {}), history):
-        for record in engine.apply(event):
-            if isinstance(record, Outcome):
-                scorecard.add(record)
-                row = unscored.pop(f"{record.job.job_id}/{record.job.attempt}", {"job_id": record.job.job_id})
-                row |= {name: getattr(record.job, name) for name in _JOB_FIELDS}
-                for target, score in record.errors.items():
-                    figures = asdict(score.forecast) | score.baselines | {"actual": score.actual}
-                    row |= {f"{target}_{name}": value for name, value in figures.items()}
-                yield row
-            elif record.kind == "submit":
-                unscored[f"{record.job_id}/{record.attempt}"] = _row_of(record)
+    events = chain(history.initial_capacity_events({"": capacity} if capacity else {}), history)
+    for record in records_of(engine, map(validate, events), scorecard):
+        if isinstance(record, Outcome):
+            row = unscored.pop(f"{record.job.job_id}/{record.job.attempt}", {"job_id": record.job.job_id})
+            row |= {name: getattr(record.job, name) for name in _JOB_FIELDS}
+            for target, score in record.errors.items():
+                figures = asdict(score.forecast) | score.baselines | {"actual": score.actual}
+                row |= {f"{target}_{name}": value for name, value in figures.items()}
+            yield row
+        elif record.kind == "submit":
+            unscored[f"{record.job_id}/{record.attempt}"] = _row_of(record)
     yield from unscored.values()
 
 

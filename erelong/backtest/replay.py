@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from erelong.backtest.scorecard import Scorecard
 from erelong_protocol.codec import validate
-from erelong_protocol.records import Event, Forecast
+from erelong_protocol.records import Event, Forecast, Outcome
 from predictors.engine.engine import Engine
 
 
@@ -25,11 +25,26 @@ def replay_decoded(
     observers: Sequence[Callable[[Event], None]] = (),
     since: float = -math.inf,
 ) -> Scorecard:
-    """The same for events that are within their schema's bounds. `observers` get each once it has been applied.
+    """The same for events that are within their schema's bounds."""
+    scorecard = Scorecard()
+    for record in records_of(engine, events, scorecard, observers, since):
+        if on_forecast and isinstance(record, Forecast):
+            on_forecast(record)
+    return scorecard
+
+
+def records_of(
+    engine: Engine,
+    events: Iterable[Event],
+    scorecard: Scorecard,
+    observers: Sequence[Callable[[Event], None]] = (),
+    since: float = -math.inf,
+) -> Iterator[Forecast | Outcome]:
+    """What `engine` makes of `events`, with each outcome scored. `observers` get each event once it has been applied.
 
     A job from before `since` is not scored, as it had no forecast at its submit.
     """
-    scorecard, timeline = Scorecard(), None
+    timeline = None
     planned: dict[str, float] = {}
     for event in events:
         if event.timeline not in (None, timeline):
@@ -38,11 +53,8 @@ def replay_decoded(
         if event.kind == "started" and event.job and (wait := engine.wait_by_limits(event.job)) is not None:
             planned[event.job.key] = wait
         for record in engine.apply_decoded(event):
-            if isinstance(record, Forecast):
-                if on_forecast:
-                    on_forecast(record)
-            elif record.job.submit_time is None or record.job.submit_time >= since:
+            if isinstance(record, Outcome) and (record.job.submit_time is None or record.job.submit_time >= since):
                 scorecard.add(record, planned.pop(record.job.key, None))
+            yield record
         for observe in observers:
             observe(event)
-    return scorecard

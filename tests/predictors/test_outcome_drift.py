@@ -128,14 +128,13 @@ def test_a_drift_says_when_the_ranges_held_again_and_survives_a_restart():
 
 
 def test_an_alert_makes_the_next_one_need_more_evidence_for_some_weeks():
-    def hours_to_find(cluster):
-        changed_at = cluster.now
-        return (cluster.advance(1, 1.3).trends.drifts[-1].time - changed_at) / HOUR
+    def score(earlier_factor):
+        cluster = Cluster().advance(3).advance(1, earlier_factor).advance(8).advance(1 / 12, 2)
+        return next(
+            shift.score for shift in cluster.trends.shifts if (shift.kind, shift.target) == ("outcome", RUNTIME)
+        )
 
-    cluster = Cluster().advance(3)
-    first, second, third = hours_to_find(cluster), hours_to_find(cluster.advance(4)), hours_to_find(cluster.advance(4))
-    assert 0 < first <= second <= third < 24
-    assert first < third
+    assert 0 < score(3) < 0.9 * score(1)
 
 
 def test_a_clock_that_is_set_back_loses_only_the_samples_after_it():
