@@ -1,4 +1,4 @@
-"""Drift of outcomes: a group's jobs run or wait unlike their forecasts. It names the smallest group to explain it."""
+"""Drift of outcomes: jobs run or wait unlike their forecasts, or their own past. It names the smallest group."""
 
 from __future__ import annotations
 
