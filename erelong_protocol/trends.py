@@ -28,7 +28,8 @@ class Drift(Struct, frozen=True):
 
     The group that drifted is named by `partition`, `account`, or `user` with perhaps a `family`. With none, it is the
     whole cluster. A drift of outcomes began about `since`, shows in so many `jobs` of so many `users`, and made them
-    `factor` times what was forecast. From `recovered_at` their ranges held again. `text` says it in plain words.
+    `factor` times what was forecast, or what like jobs took before. From `recovered_at` their ranges held again.
+    `text` says it in plain words.
     """
 
     time: Time

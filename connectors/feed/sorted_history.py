@@ -7,6 +7,7 @@ import heapq
 import math
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -109,7 +110,8 @@ def read_sorted(
 class _Logs:
     """Logs with a row for each job are sliced. Those with a record for each step, or of several formats, are not.
 
-    Nor are those that list an open job again, since what happened to it meanwhile is dated by all the other jobs.
+    Nor are snapshots, where a job is listed again after it was open, or is open in a file that is not the newest. What
+    happened to it meanwhile is dated by all the other jobs.
     """
 
     def __init__(self, options: ReadOptions, spool: Spool, window: Window) -> None:
@@ -120,6 +122,9 @@ class _Logs:
         self._records = self._rows = self._ahead = 0
         self._open: set[tuple[str | None, str | None]] = set()
         self._lists_again = False
+        self._latest: defaultdict[int, float] = defaultdict(float)
+        self._with_open: set[int] = set()
+        """Both are by the number of the file."""
 
     def read(
         self, paths: Sequence[Path], on_reject: Callable[[Rejected], None], on_read: Callable[[int], None]
@@ -143,7 +148,7 @@ class _Logs:
             return self._sorted(cluster, runs_among(self._paths), on_reject, folder)
 
     def _add(self, record: Record) -> None:
-        self._records += 1
+        self._records, file = self._records + 1, len(self._files)
         if isinstance(record, JobAttempt):
             self._rows += 1
             self._ahead += is_ahead(record.job, self._now)
@@ -153,19 +158,22 @@ class _Logs:
             self._lists_again |= listed in self._open
             if record.stage != ENDED:
                 self._open.add(listed)
-        self._spool.add(len(self._files), record)
+                self._with_open.add(file)
+            self._latest[file] = max(self._latest[file], record.job.submit_time or 0)
+        self._spool.add(file, record)
 
     def _sorted(
         self, cluster: str, runs: list[list[Path]], on_reject: Callable[[Rejected], None], folder: Path
     ) -> SortedHistory:
         formats, found = {name for _, name in self._files}, SortedHistory(cluster)
         of_rows = self._rows == self._records and len(formats) == 1 and FORMATS[min(formats)].tracker in _OF_ROWS
-        is_sliced = of_rows and not self._lists_again
+        is_outdated = any(self._latest[file] < max(self._latest.values()) for file in self._with_open)
+        is_sliced = of_rows and not (self._lists_again or is_outdated)
         own_clock = 2 * self._ahead > self._rows if is_sliced else None
         for paths in runs:
             found.runs.append([])
             interrupted: list[JobAttempt] = []
-            for files in self._spool.slices(whole=not is_sliced):
+            for until, files in self._spool.slices(whole=not is_sliced):
                 collector = Collector(dataclasses.replace(self._options, cluster=cluster), {}, own_clock=own_clock)
                 for number, records in files:
                     if (file := self._files[number])[0].absolute() in map(Path.absolute, paths):
@@ -173,7 +181,7 @@ class _Logs:
                             *file, filter(partial(self._is_wanted, cluster), records) if is_sliced else records
                         )
                 history = collector.history(self._now, on_reject, interrupted)
-                interrupted = may_return([*interrupted, *history.attempts])
+                interrupted = may_return([*interrupted, *history.attempts], until)
                 found.add(history, self._window, folder)
                 del history  # before the next slice is read
         return found

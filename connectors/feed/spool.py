@@ -49,8 +49,8 @@ class Spool:
                 self._file.write(data)
             self._buffers.clear()
 
-    def slices(self, *, whole: bool) -> Iterator[Iterator[tuple[int, Iterable[Record]]]]:
-        """For each slice, the earliest first: each file's number and its records, in the order in which they came."""
+    def slices(self, *, whole: bool) -> Iterator[tuple[float, Iterator[tuple[int, Iterable[Record]]]]]:
+        """For each slice, the earliest first: its end, and each file's number and records, in the order they came."""
         slices: list[list[int]] = [[]]
         size = 0
         for number in sorted(self._sizes):
@@ -61,7 +61,8 @@ class Spool:
             size += self._sizes[number]
         for numbers in slices:
             by_file = groupby(heapq.merge(*map(self._read, numbers)), key=lambda numbered: numbered[1])
-            yield ((source, (numbered[2] for numbered in own)) for source, own in by_file)
+            files = ((source, (numbered[2] for numbered in own)) for source, own in by_file)
+            yield (max(numbers, default=0) + 1) * _BIN_SECONDS, files
 
     def _read(self, number: int) -> Iterator[_Numbered]:
         for offset, size in self._chunks[number]:

@@ -186,8 +186,7 @@ def link_attempts(attempts: list[JobAttempt]) -> None:
         latest[job.job_id] = index
 
 
-def may_return(attempts: Sequence[JobAttempt]) -> list[JobAttempt]:
-    """Of attempts in order of submission, those whose job may be back in the queue after the last was submitted."""
-    last = {attempt.job.job_id: attempt for attempt in attempts}
-    since = (attempts[-1].job.submit_time or 0) - RETURN_SECONDS if attempts else 0
-    return [attempt for attempt in last.values() if attempt.interrupted and attempt.job.latest_time >= since]
+def may_return(attempts: Iterable[JobAttempt], after: float) -> list[JobAttempt]:
+    """Of attempts in order of submission, those whose job may be back in the queue `after` a time."""
+    last = {attempt.job.job_id: attempt for attempt in attempts}.values()
+    return [attempt for attempt in last if attempt.interrupted and attempt.job.latest_time + RETURN_SECONDS >= after]

@@ -59,7 +59,7 @@ class Finding(NamedTuple):
 class _Suspect(NamedTuple):
     """A group, and its `rows` since the change that fits it best. `score` is a share of its threshold.
 
-    `support` is the whole evidence, less the allowance for other groups. The change's `factor` may be known already.
+    `support` is the whole evidence, less the allowance for other groups. A shift in repeated jobs has its `factor`.
     """
 
     group: Group
@@ -74,7 +74,7 @@ class OutcomeDetector(Struct):
     """For one target. `blamed` are the latest drifts, and `counts` how many each partition has had, "" being all.
 
     `caution` is the share by which the alerts' thresholds were raised as of `scanned_at`. `shifts` has each partition's
-    score for its repeated jobs as of then, and `leading` is the group that best explained a proven shift in those.
+    score for its repeated jobs as of then, and `is_shifted` says whether one was proven and not yet blamed.
     """
 
     sample: Sample = field(default_factory=Sample)
@@ -83,7 +83,7 @@ class OutcomeDetector(Struct):
     caution: float = 0.0
     scanned_at: float = 0.0
     shifts: dict[str, float] = {}
-    leading: Group | None = None
+    is_shifted: bool = False
 
     def scan(self, target: Target, now: float, *, live: bool) -> Finding | None:
         """The drift that begins now, if one does."""
@@ -95,7 +95,7 @@ class OutcomeDetector(Struct):
         self._mute()
         self.blamed = [(group, drift) for group, drift in self.blamed if _is_blamed(drift, now)]
         found = self._shifted(now) if compares else None
-        if not (found or self.leading):
+        if not (found or self.is_shifted):
             found = self._unlike_forecasts(target, now)
         return self._begin(found, target, now, live=live) if found else None
 
@@ -111,7 +111,7 @@ class OutcomeDetector(Struct):
     def statuses(self, target: Target, now: float) -> list[DriftStatus]:
         """One for the whole cluster, and one for each of the busiest partitions and those that have drifted."""
         sample = self.sample
-        scores, firsts = scores_of(sample.rows, len(sample.groups) + 1, now)
+        scores, firsts = scores_of(sample.rows, len(sample.groups) + 1, float(now))
         sizes = np.bincount(sample.rows["groups"].ravel(), minlength=len(scores)).tolist()
         lasting = {
             drift.partition or "": drift
@@ -140,21 +140,22 @@ class OutcomeDetector(Struct):
         """The group that best explains a proven shift in repeated jobs."""
         rows, groups = self.sample.rows, self.sample.groups
         shifts = shifts_of(rows, len(groups) + 1, now)
-        sizes, threshold = np.bincount(rows["groups"][:, :USER].ravel()), REPEATS_THRESHOLD * (1 + self.caution)
-        supports = {groups[k - 1]: (one.score + math.log(sizes[k] / len(rows)), one) for k, one in shifts.items()}
-        scores = {group: max(support, 0) / threshold for group, (support, _) in supports.items()}
-        self.shifts = {name: score for (level, name), score in scores.items() if level <= PARTITION}
-        if max(scores.values(), default=0) < 1:
-            self.leading = None
+        sizes = np.bincount(rows["groups"][:, :USER].ravel())
+        suspects = [self._shown_by(groups[k - 1], shift, sizes.item(k) / len(rows)) for k, shift in shifts.items()]
+        self.shifts = {one.group[1]: one.score for one in suspects if one.group[0] <= PARTITION}
+        was_proven, self.is_shifted = self.is_shifted, any(suspect.score >= 1 for suspect in suspects)
+        if not self.is_shifted:
             return None
-        found = max((self._shown_by(group, scores[group], *supports[group]) for group in supports), key=_rank)
-        # A change in all jobs shows first wherever they happen to end first. So a part must lead twice in a row.
-        before, self.leading = self.leading, found.group
-        return found if found.group in (WHOLE, before) else None
+        # A change in all jobs shows first wherever they happen to end first. So a part is named only at a second look.
+        found = max(suspects, key=_rank)
+        return found if found.group == WHOLE or was_proven else None
 
-    def _shown_by(self, group: Group, score: float, support: float, shift: Shift) -> _Suspect:
-        rows = self.sample.rows
-        rows = rows[self.sample.members_of(group) & (rows["began"] >= shift.since) & (rows["levels"] > group[0])]
+    def _shown_by(self, group: Group, shift: Shift, share: float) -> _Suspect:
+        """An account that has all the evidence is named, so that what may be its own change wakes nobody."""
+        level, rows, proof = group[0], self.sample.rows, shift.score + math.log(share)
+        score = max(proof, 0) / REPEATS_THRESHOLD / (1 + self.caution)
+        support = shift.score + 0.5 if level == ACCOUNT and share < 0.5 else proof
+        rows = rows[self.sample.members_of(group) & (rows["began"] >= shift.since) & (rows["levels"] > level)]
         evidence = rows["evidence"][:, 0].max(axis=1).clip(SLACK).astype(float)
         return _Suspect(group, rows, evidence, score, support, shift.factor)
 
@@ -197,9 +198,9 @@ class OutcomeDetector(Struct):
             jobs=int(rows["jobs"].sum()),
             users=np.count_nonzero(np.unique(rows["groups"][:, USER])).item(),
         )
-        drift = replace(drift, text=text_of_drift(drift))
+        drift = replace(drift, text=text_of_drift(drift, "before" if found.factor else "forecast"))
         self.blamed.append((found.group, drift))
-        self.leading = None
+        self.is_shifted = False
         self._mute()
         if drift.alerts:
             self.counts[name] = self.counts.get(name, 0) + 1

@@ -7,7 +7,7 @@ before the change are a sharper reference, and one that stays put. Kinds shift a
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,9 @@ _STEP = math.log(2) / 6
 _UNSHIFTED = 40
 _SHIFTS = _STEP * np.arange(-_UNSHIFTED, _UNSHIFTED + 1)
 _NEAR_LIMIT = 0.98
-_FACTORS = np.exp(_STEP * np.array([0, *range(-20, -3), *range(4, 13)]))
+_SHORTEST, _SMALLEST, _LONGEST = 20, 4, 12
+"""In steps: a change is by a tenth to four times, and by at least 1.6."""
+_FACTORS = np.exp(_STEP * np.array([0, *range(-_SHORTEST, 1 - _SMALLEST), *range(_SMALLEST, _LONGEST + 1)]))
 _FLOOR, _UNLIKELY = 10.0, 0.01
 _NOISE = (0.45, 0.025), (0.3, 0.17), (0.25, 1.1)
 """The log ratio of two runtimes of one kind, as the weights and scales of logistic distributions."""
@@ -90,43 +92,53 @@ def _earlier(samples: Samples, index: int) -> int:
 
 
 @routine
-def _compare(samples: Samples, last: int, since: float, noise: Floats, work: Floats) -> bool:
-    """Write to `work[0]` how well each shift fits the kind whose sample is `last`, if it has samples on both sides."""
-    fit, one, before = work[0], work[1], work[2]
-    index, known = last, 0
-    while index >= 0 and known < BEFORE:
-        sample = samples[index]
-        if sample["began"] < since and sample["state"] == EXACT:
-            before[known] = math.log(sample["seconds"] + _FLOOR)
-            known += 1
+def _runtimes_before(samples: Samples, index: int, since: float, logs: Floats) -> int:
+    """Write the latest `logs` from before `since`, of the kind whose last sample has this `index`. Returns how many.
+
+    The search ends at a sample that was blamed, so that a change is not found a second time.
+    """
+    count = 0
+    while index >= 0 and count < len(logs) and samples[index]["levels"]:
+        if samples[index]["began"] < since and samples[index]["state"] == EXACT:
+            logs[count] = math.log(samples[index]["seconds"] + _FLOOR)
+            count += 1
         index = _earlier(samples, index)
+    return count
+
+
+@routine
+def _fit_of_job(sample: Any, before: Floats, noise: Floats, fit: Floats) -> None:
+    """Write how likely a job's runtime is under each shift from those `before`."""
+    is_cut = sample["seconds"] >= _NEAR_LIMIT * sample["limit"]
+    log = math.log((0.9 * sample["limit"] if is_cut else sample["seconds"]) + _FLOOR)
+    table, weight = noise[int(is_cut or sample["state"] != EXACT)], (1 - FADE) / (1 - FADE ** len(before))
+    limit = math.log(_NEAR_LIMIT * sample["limit"] + _FLOOR)
+    fit.fill(_UNLIKELY)
+    for k in range(len(before)):
+        row = table[min(max(round((log - before[k]) / _GAP_STEP) + _GAP_STEPS, 0), 2 * _GAP_STEPS)]
+        top = _UNSHIFTED if before[k] >= limit else len(row) - 1  # one that reached its limit can't become longer
+        for shift in range(top):
+            fit[shift] += weight * row[shift]
+        for shift in range(top, len(row)):
+            fit[shift] += weight * row[top]
+        weight *= FADE
+
+
+@routine
+def _fit_of_kind(
+    samples: Samples, index: int, since: float, before: Floats, noise: Floats, of_job: Floats, fit: Floats
+) -> None:
+    """The same for a kind's samples from `since` on. They share much of their luck, so n count for about its root."""
     fit.fill(1)
-    index, count = last, 0
-    while known and index >= 0 and count < AFTER and samples[index]["began"] >= since:
-        sample = samples[index]
-        if not sample["levels"]:  # what happened during a drift belongs to that one
-            return False
-        is_cut = sample["seconds"] >= _NEAR_LIMIT * sample["limit"]
-        log = math.log((0.9 * sample["limit"] if is_cut else sample["seconds"]) + _FLOOR)
-        table, weight = noise[int(is_cut or sample["state"] != EXACT)], (1 - FADE) / (1 - FADE**known)
-        one.fill(_UNLIKELY)
-        for k in range(known):
-            row = table[min(max(round((log - before[k]) / _GAP_STEP) + _GAP_STEPS, 0), 2 * _GAP_STEPS)]
-            # One that reached its limit can't show that jobs have become longer.
-            top = _UNSHIFTED if before[k] >= math.log(_NEAR_LIMIT * sample["limit"] + _FLOOR) else len(row) - 1
-            for shift in range(top):
-                one[shift] += weight * row[shift]
-            for shift in range(top, len(row)):
-                one[shift] += weight * row[top]
-            weight *= FADE
+    count = 0
+    while index >= 0 and count < AFTER and samples[index]["began"] >= since:
+        _fit_of_job(samples[index], before, noise, of_job)
         for shift in range(len(fit)):
-            fit[shift] *= one[shift]
+            fit[shift] *= of_job[shift]
         index, count = _earlier(samples, index), count + 1
-    # Jobs of one kind share much of their luck, so n of them count for about the root of n.
     for _ in range(int(count > 1) + int(count > 8)):
         for shift in range(len(fit)):
             fit[shift] = math.sqrt(fit[shift])
-    return count > 0
 
 
 @routine
@@ -158,28 +170,34 @@ def _best_changes(
     """For each group, the largest likelihood ratio, and its lag and change. `lasts` come user by user."""
     best, places = np.ones(groups), np.zeros((groups, 2), np.int64)
     own, pooled = np.ones((groups, len(changes))), np.ones((groups, len(changes)))
-    work, ratios = np.ones((3, changes.shape[1])), np.ones(len(changes))
+    in_own, in_pooled = np.zeros(groups, np.bool_), np.zeros(groups, np.bool_)
+    before, of_job, fit, ratios = np.ones(BEFORE), np.ones(len(_SHIFTS)), np.ones(len(_SHIFTS)), np.ones(len(changes))
     for lag in range(len(LAGS)):
         since, first = now - LAGS[lag], 0
         for k in range(len(lasts)):
             sample = samples[lasts[k]]
-            if sample["began"] >= since and _compare(samples, lasts[k], since, noise, work):
-                _weigh_changes(work[0], changes, ratios)
+            known = _runtimes_before(samples, lasts[k], since, before) if sample["began"] >= since else 0
+            if known:
+                _fit_of_kind(samples, lasts[k], since, before[:known], noise, of_job, fit)
+                _weigh_changes(fit, changes, ratios)
                 for level in range(min(sample["levels"], USER)):
-                    row = own[sample["groups"][level]]
-                    for change in range(len(row)):
-                        row[change] = min(row[change] * ratios[change], 1e30)
+                    group = sample["groups"][level]
+                    in_own[group] = group > 0
+                    for change in range(len(changes)):
+                        own[group, change] = min(own[group, change] * ratios[change], 1e30)
             user = sample["groups"][USER]  # a job with no user may be anyone's
             if user == 0 or k + 1 == len(lasts) or samples[lasts[k + 1]]["groups"][USER] != user:
                 for other in range(first, k + 1):
                     for level in range(USER):
-                        number = samples[lasts[other]]["groups"][level]
-                        if number and own[number, 1] != 1:
-                            _pool(own[number], pooled[number])
+                        group = samples[lasts[other]]["groups"][level]
+                        if in_own[group]:
+                            _pool(own[group], pooled[group])
+                            in_own[group], in_pooled[group] = False, True
                 first = k + 1
-        for group in range(1, groups):
-            for change in range(len(changes) if pooled[group, 1] != 1 else 0):
+        for group in range(groups):
+            for change in range(len(changes) if in_pooled[group] else 0):
                 if pooled[group, change] > best[group]:
                     best[group], places[group, 0], places[group, 1] = pooled[group, change], lag, change
                 pooled[group, change] = 1
+            in_pooled[group] = False
     return best, places

@@ -48,7 +48,7 @@ def test_the_demo_tells_its_story_in_order_and_stays_with_a_page_that_shows_it(s
     page.wait_for_selector("#jobs a")
     marks = page.locator("#error-chart .drift").all_text_contents()
     assert len(marks) == demo.log.count("DRIFT")
-    assert any("as long as forecast" in mark for mark in marks)
+    assert any("as long as" in mark for mark in marks)
     demo.stop(signal.SIGINT)
 
 

@@ -5,6 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from erelong_protocol.records import Site
 from predictors.distribution import LEVELS
@@ -32,7 +33,7 @@ class Cluster:
     """Gives a trend monitor twelve jobs an hour. Their forecasts are right, until a test alters the runtimes."""
 
     def __init__(self, median=1200, forecast_spread=SPREAD):
-        self.habits, self._forecast_spread = {}, forecast_spread
+        self.habits, self.away, self.never_repeat, self._forecast_spread = {}, set(), set(), forecast_spread
         self.monitor, self.now, self._median = TrendMonitor(), START, median
         self._rng, self._ends, self._count = random.Random(0), [], 0
         self._sample.outcomes = MIN_OUTCOMES
@@ -48,7 +49,9 @@ class Cluster:
             one, seconds = request(self._count, self.now), self._median * self._rng.lognormvariate(0, SPREAD)
             seconds *= self.habits.get(one.user, 1)
             seconds *= factor if all(getattr(one, name) == value for name, value in only.items()) else 1
-            self._sample.add(one.key, one, scopes_of(one), logs, self.now, math.inf, 1)
+            one = replace(one, cpus=self._count) if one.user in self.never_repeat else one
+            if one.user not in self.away:
+                self._sample.add(one.key, one, scopes_of(one), logs, self.now, math.inf, 1)
             heapq.heappush(self._ends, (self.now + seconds, one.key, seconds))
             while self._ends and self._ends[0][0] <= self.now:
                 self._sample.settle(*heapq.heappop(self._ends)[1:], exact=True)
@@ -110,6 +113,20 @@ def test_users_whose_jobs_change_each_in_their_own_way_page_nobody():
     for user, factor in enumerate((2, 0.5, 4, 0.2, 2, 9)):
         cluster.habits[f"u{user}"] = factor
     assert not any(drift.alerts for drift in cluster.advance(3).trends.drifts)
+
+
+def test_users_who_were_away_during_an_alert_do_not_raise_it_again():
+    cluster = Cluster(forecast_spread=1.5).advance(3)
+    for away in (range(12), range(12, 24)):
+        cluster.away = {f"u{user}" for user in away}
+        cluster.advance(5, 2)
+    assert sum(drift.alerts for drift in cluster.trends.drifts) == 1
+
+
+def test_an_account_that_has_all_the_evidence_is_named():
+    cluster = Cluster(forecast_spread=1.5)
+    cluster.never_repeat = {f"u{user}" for user in range(6, 24)}
+    assert [drift.account for drift in cluster.advance(3).advance(2, 2, account="a0").trends.drifts] == ["a0"]
 
 
 def test_one_bad_hour_pages_nobody():
@@ -201,5 +218,5 @@ def test_an_engine_names_a_partition_and_takes_a_cut_feed_for_no_drift():
 
     run([one for one in events if one.time > change], engine)
     [drift] = [drift for drift in engine.trends().drifts if drift.alerts]
-    assert "jobs in `gpu` run a quarter as long as forecast" in drift.text
+    assert "jobs in `gpu` run a quarter as long as before" in drift.text
     assert drift.time < change + DAY
