@@ -25,6 +25,8 @@ from predictors.transfer.model import TransferModel
 
 MAX_SOURCES = 10_000
 MAX_TIMELINES = 1000
+EVENTS_AN_ARRAY_REVIEW = 8
+"""A review costs as much as several events, so besides each tick only one in so many brings one."""
 
 
 class Intake:
@@ -138,7 +140,9 @@ class Intake:
         if self._clock.now < before - MAX_STEP:
             self._rewind()
         output = self._jobs.fire_timers(event)
-        return output if event.retrospective else output + self._jobs.review_array()
+        if event.retrospective or (event.job and self._counts[event.kind] % EVENTS_AN_ARRAY_REVIEW):
+            return output
+        return output + self._jobs.review_array()
 
     def _rewind(self) -> None:
         for part in (self._forecaster, self._trends):

@@ -101,12 +101,12 @@ class Lifecycle:
         array_id = reviews.popitem(last=False)[0]
         reviews[array_id] = now + UPDATE_GAP
         tasks, record = self._batches.tasks_of(array_id), self._batches.arrays[array_id]
-        progress = self.work.of(tasks[-1].job.cluster, tasks, now)
-        end = (now + left.p50, now + left.p90) if (left := progress.remaining_seconds) else ()
+        states, left = self.work.end_of(tasks, now)
+        end = (now + left.p50, now + left.p90) if left else ()
         if not (differ(record.published, end, now) and (current := self.current(tasks[-1], retrospective=False))):
             return []
         record.published = end
-        update = ArrayUpdate(array_id=array_id, tasks=progress.tasks, remaining_seconds=left)
+        update = ArrayUpdate(array_id=array_id, tasks=states, remaining_seconds=left)
         return self._publish(tasks[-1], replace(current, array=update))
 
     def current(self, entry: OpenJob, *, retrospective: bool) -> Forecast | None:

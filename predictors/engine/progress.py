@@ -38,11 +38,18 @@ class WorkProgress:
         self._forecaster, self._workload = forecaster, forecaster.features.workload
         self._remaining, self._batches, self._stack = remaining, batches, forecaster.stacks[FINISH]
 
+    def end_of(self, entries: Sequence[OpenJob], now: float) -> tuple[dict[str, int], Quantiles | None]:
+        """Only the `tasks` and the `remaining_seconds` of their progress, which is much less work."""
+        steps = steps_of(entries, self._workload, self._batches)
+        finish = self._finish(steps, float(now), explained=False)[0] if len(steps) <= MAX_LINKED else None
+        if finish is None or any(step.blocked for step in steps):
+            return _tasks_of(steps), None
+        return _tasks_of(steps), finish.predicted.distribution.quantiles(finish.offset)
+
     def of(self, cluster: str, entries: Sequence[OpenJob], now: float, ended: dict[str, int] | None = None) -> Progress:
         """The progress of these open jobs, and of those that their managers have yet to submit. It changes nothing."""
         steps = steps_of(entries, self._workload, self._batches)
-        tasks = sum((step.tasks for step in steps), Counter(ended))
-        progress = Progress(cluster=cluster, issued_at=now, tasks=dict(sorted(tasks.items())), remaining_seconds=None)
+        progress = Progress(cluster=cluster, issued_at=now, tasks=_tasks_of(steps, ended), remaining_seconds=None)
         progress = replace(progress, manager=next((step.manager for step in steps if step.manager), None))
         if len(steps) > MAX_LINKED:
             return replace(progress, blocked=f"it has over {MAX_LINKED:,} steps in a row, which is the limit")
@@ -168,6 +175,10 @@ class WorkProgress:
         except CannotRunError as error:
             step.blocked = str(error)
             return None
+
+
+def _tasks_of(steps: list[WorkStep], ended: dict[str, int] | None = None) -> dict[str, int]:
+    return dict(sorted(sum((step.tasks for step in steps), Counter(ended)).items()))
 
 
 def _shown(step: WorkStep, steps: list[WorkStep], finish: Finish | None, place: int | None) -> StepProgress:
