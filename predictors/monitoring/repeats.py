@@ -25,6 +25,8 @@ UNTOUCHED_KINDS, UNTOUCHED_USERS = 0.03, 0.03
 """The shares that a change is taken to pass by, which bound the evidence of each against it."""
 PER_USER = 2.5
 """The most that one user adds to a score."""
+LONGER_ODDS = 0.3
+"""Longer jobs need more evidence, since many users at once go from trial runs to real ones, as at the end of a day."""
 
 _STEP = math.log(2) / 6
 _UNSHIFTED = 40
@@ -196,8 +198,9 @@ def _best_changes(
                 first = k + 1
         for group in range(groups):
             for change in range(len(changes) if in_pooled[group] else 0):
-                if pooled[group, change] > best[group]:
-                    best[group], places[group, 0], places[group, 1] = pooled[group, change], lag, change
+                ratio = pooled[group, change] * (LONGER_ODDS if _FACTORS[change] > 1 else 1.0)
+                if ratio > best[group]:
+                    best[group], places[group, 0], places[group, 1] = ratio, lag, change
                 pooled[group, change] = 1
             in_pooled[group] = False
     return best, places
