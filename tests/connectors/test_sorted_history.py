@@ -69,6 +69,15 @@ def test_snapshots_give_the_events_of_the_whole(tmp_path, first, again):
     assert list(history) == list(read_events([log], UTC, pytest.fail))
 
 
+def test_an_older_snapshot_may_be_read_after_a_newer_one(tmp_path):
+    newer, older = logs = tmp_path / "a.psv", tmp_path / "b.psv"
+    newer.write_text(f"{HEADER}{''.join(rows(500))}9000|ada|COMPLETED|1601500000|1601500001|1601500002|east\n")
+    older.write_text(f"{HEADER}9000|ada|RUNNING|1600000001|1600000002|Unknown|east\n")
+    [history] = read_sorted(logs, UTC, pytest.fail, tmp_path, Window())
+    assert list(history) == list(read_events(logs, UTC, pytest.fail))
+    assert any(event.job.state == "requeued" for event in history)
+
+
 def test_a_window_has_what_happened_in_it(tmp_path):
     window = Window(JOBS[300].submit_time, JOBS[600].submit_time)
     log, [history] = read(tmp_path, sacct.history(JOBS), window)
