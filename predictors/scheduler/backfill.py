@@ -61,6 +61,8 @@ class Run(NamedTuple):
 @routine
 def knot_position(knot: int, count: int) -> int:
     """Which of a row's jobs a knot stands for. They are densest at the front, where a wait is shortest."""
+    if count <= KNOTS:
+        return min(knot, count - 1)
     return min(max(knot, math.ceil((count - 1) * (knot / (KNOTS - 1)) ** 2)), count - 1)
 
 
@@ -154,7 +156,9 @@ def _begin(problem: Problem, state: Run, releases: Records, ends: Floats, starts
         own, state.active[index] = state.tasks[index], index
         own["started"] = own["knot"] = own["prerequisites"] = 0
         own["end"] = own["ready"] = own["needs"] = 0.0
-        _delay(state, index, state.items[index]["ready"], slot_after(state.items[index]["ready"]))
+        own["ready_slot"] = 0
+        if state.items[index]["ready"]:
+            _delay(state, index, state.items[index]["ready"], slot_after(state.items[index]["ready"]))
     for edge in range(len(problem.edges)):
         index, other = problem.edges[edge, 0], problem.edges[edge, 1]
         if other < 0:
@@ -309,10 +313,11 @@ def _start(
     rounds = min(max(int((TIMES[slot + 1] - time) / runtime), 1), (left + room - 1) // room)
     begins = own["ready"] if slot == own["ready_slot"] else time
     first, own["started"] = own["started"], min(own["started"] + room * rounds, item["count"])
-    while own["knot"] < KNOTS and knot_position(own["knot"], item["count"]) < own["started"]:
-        position = knot_position(own["knot"], item["count"])
-        starts[own["knot"]] = begins + (position - first) // room * runtime
-        own["knot"] += 1
+    for knot in range(own["knot"], KNOTS):
+        position = knot_position(knot, item["count"])
+        if position >= own["started"]:
+            break
+        starts[knot], own["knot"] = begins + (position - first) // room * runtime if rounds > 1 else begins, knot + 1
     slowest = runtime if number == BY_LIMITS or room == 1 else draw(job, 0.0, number, runs, salt, room)
     starts[KNOTS] = own["end"] = max(own["end"], begins + (rounds - 1) * runtime + slowest)
     end = min(int(place_on_grid(time + rounds * runtime) + uniform(salt, ~number)), SLOTS)
