@@ -46,7 +46,7 @@ class CannotRunError(RecordError):
     """A question about a job that the cluster can't run. The message says why."""
 
 
-class Job(Struct, frozen=True, kw_only=True):
+class Job(Struct, frozen=True, kw_only=True, gc=False):
     """One attempt of one job, as known at some moment.
 
     `cpus` is what it asked for, and `cpus_allocated` what it holds from its start. `attributes` holds further fields
@@ -188,7 +188,7 @@ class Site(Struct, frozen=True, kw_only=True):
     pseudonyms: bool = False
 
 
-class Event(Struct, frozen=True, kw_only=True):
+class Event(Struct, frozen=True, kw_only=True, gc=False):
     """Something that happened on a cluster. Events are the only thing that changes an engine.
 
     An engine skips an event whose `sequence` is not above the highest that it has from that `source`.
@@ -248,7 +248,7 @@ class Quantiles(Struct, frozen=True, gc=False):
     p99: Amount
 
 
-class Cause(Struct, frozen=True, kw_only=True):
+class Cause(Struct, frozen=True, kw_only=True, gc=False):
     """Why a job waits, in plain words. `then` says what is expected at `time`, as in "the first is free"."""
 
     kind: str
@@ -265,7 +265,7 @@ class ArrayUpdate(Struct, frozen=True, kw_only=True):
     remaining_seconds: Quantiles | None
 
 
-class Forecast(Struct, frozen=True, kw_only=True):
+class Forecast(Struct, frozen=True, kw_only=True, gc=False):
     """An engine's forecast for one job.
 
     Wait and response time count from the job's submit time. An update allows for the time already spent, and
@@ -299,7 +299,7 @@ class Forecast(Struct, frozen=True, kw_only=True):
     members: dict[str, dict[str, Amount]] = {}
 
 
-class Score(Struct, frozen=True, kw_only=True):
+class Score(Struct, frozen=True, kw_only=True, gc=False):
     """One target's forecast beside its actual value.
 
     `log_error` is |ln((p50 + floor) / (actual + floor))|. `drift` marks the score at which drift was found.
@@ -313,7 +313,7 @@ class Score(Struct, frozen=True, kw_only=True):
     drift: bool = False
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class Outcome(Struct, frozen=True, kw_only=True, gc=False):
     """A finished job, with the scores of the forecast named by `id`."""
 
     schema: Literal[1] = 1
@@ -325,7 +325,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     wait_class_probabilities: tuple[float, ...] | None = None
 
 
-class JobView(Struct, frozen=True):
+class JobView(Struct, frozen=True, gc=False):
     """A job as an engine knows it, with its latest published forecast if it had one.
 
     While the job is open, `current` is that forecast brought up to the latest event's time.

@@ -11,7 +11,7 @@ from erelong_protocol.advice import Advice
 from erelong_protocol.codec import validate
 from erelong_protocol.explanation import Explanation
 from erelong_protocol.members import MEMBERS
-from erelong_protocol.messages import PlanQuestion, QueueFilter, QueueList, Step
+from erelong_protocol.messages import JobList, PlanQuestion, QueueFilter, QueueList, Step
 from erelong_protocol.outlook import Outlook
 from erelong_protocol.plans import Family, Plan, Progress
 from erelong_protocol.records import (
@@ -227,7 +227,12 @@ class Engine:
         self, most: int = 100, offset: int = 0, where: Callable[[Job], bool] | None = None, **fields: str
     ) -> list[JobView]:
         """Open jobs, oldest first. `where` and `fields` pick among them, as in `user="ada"` or `state="running"`."""
-        return list(views_of(self._matching(where, fields)[offset : offset + most], self._jobs, self._facts))
+        return self.job_list(most, offset, where, fields).jobs
+
+    def job_list(self, most: int, offset: int, where: Callable[[Job], bool] | None, fields: dict[str, str]) -> JobList:
+        """`open_jobs`, with the number of all that match."""
+        entries = self._matching(where, fields)
+        return JobList(list(views_of(entries[offset : offset + most], self._jobs, self._facts)), len(entries))
 
     def count_open_jobs(self, where: Callable[[Job], bool] | None = None, **fields: str) -> int:
         return len(self._matching(where, fields) if where or fields else self._store)
@@ -323,10 +328,10 @@ class Engine:
         return trial_of(replace(validate(job), cluster=self.cluster), texts, self._forecaster, self._clock.now)
 
     def _matching(self, where: Callable[[Job], bool] | None, fields: Mapping[str, str | None]) -> list[OpenJob]:
-        entries = [entry for entry in self._store if where(entry.job)] if where else list(self._store)
+        entries = list(self._store)
         for name, value in fields.items():
             entries = [entry for entry in entries if getattr(entry.job, name) == value]
-        return entries
+        return [entry for entry in entries if where(entry.job)] if where else entries
 
 
 def _check_risk(risk: float) -> None:

@@ -39,7 +39,7 @@ class JobStore(Struct, dict=True):
     views: LruDict[str, JobView] = field(default_factory=LruDict)
 
     def __post_init__(self) -> None:
-        self.jobs: LruDict[str, OpenJob] = LruDict()
+        self.jobs: dict[str, OpenJob] = {}
         self._unpacked: LruDict[str, OpenJob] = LruDict()
         self._latest: dict[str, OpenJob] = {}
         self._timers: list[tuple[float, str]] = []
@@ -70,7 +70,7 @@ class JobStore(Struct, dict=True):
             self._unpacked.popitem(last=False)[1].pack(self._unpacked)
 
     def states(self) -> Counter[str]:
-        return Counter(entry.job.state for entry in self.jobs.values())
+        return Counter([entry.job.state for entry in self.jobs.values()])
 
     @property
     def is_full(self) -> bool:

@@ -92,8 +92,8 @@ class View:
         fields = {name: getattr(wanted, name) for name in wanted.__struct_fields__ if name in Job.__struct_fields__}
         fields = {name: value for name, value in fields.items() if value is not None}
         where = None if self._sees_all else self._may_see
-        views = self._engine.open_jobs(wanted.limit, wanted.offset, where, **fields)
-        return JobList([self._shown(view) for view in views], self._engine.count_open_jobs(where, **fields))
+        found = self._engine.job_list(wanted.limit, wanted.offset, where, fields)
+        return JobList([self._shown(view) for view in found.jobs], found.total)
 
     def queue(self, wanted: QueueFilter, recent: RecentProgress) -> QueueList:
         self._require_user()
