@@ -69,7 +69,8 @@ def json_parts(state: object) -> Iterator[bytes]:
 
 def to_bytes(state: object) -> bytes:
     """For a struct whose arrays have one dimension: compressed MessagePack."""
-    return _zstd.compressor.compress(_packer.encode(state))
+    # The compressor's result keeps all the room that it might have needed, and a copy does not.
+    return bytes(memoryview(_zstd.compressor.compress(_packer.encode(state))))
 
 
 def from_bytes(data: bytes, kind: type[T]) -> T:
