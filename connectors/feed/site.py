@@ -268,7 +268,7 @@ class SiteSource:
             replace(
                 event,
                 cluster=cluster,
-                job=event.job and replace(event.job, cluster=cluster),
+                job=event.job if event.cluster == cluster else event.job and replace(event.job, cluster=cluster),
                 scheduler=scheduler,
                 replaces=replaces,
                 private=private,

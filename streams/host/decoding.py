@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-import orjson
+import msgspec
 from msgspec.structs import replace
 
 from erelong_protocol.codec import decode, encode
@@ -31,8 +31,8 @@ def lines_of(message: bytes) -> list[tuple[int, bytes]]:
     lines = [(number, line) for number, line in enumerate(message.split(b"\n"), 1) if line.strip()]
     if len(lines) > 1:
         try:
-            orjson.loads(message)  # a single event may be indented over several lines
-        except orjson.JSONDecodeError:
+            msgspec.json.decode(message, type=msgspec.Raw)  # a single event may be indented over several lines
+        except (msgspec.DecodeError, RecursionError):
             return lines
     return [(1, message)]
 

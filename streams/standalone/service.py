@@ -172,13 +172,11 @@ class Service:
         applied, shard = self._checkpointer.position, self._checkpointer.shard
         shard.stats.lag = self._journal.last - applied
         if entry := self._journal.after(applied):
-            (outputs, copies), cpu_seconds = await self.engines.timed(_apply, entry, self._texts)  # step 2
-            if copies:
-                await asyncio.to_thread(self._journal.append, copies, time.time())
-            if outputs:
-                await asyncio.to_thread(self._write, outputs)  # step 3
-            self._checkpointer.advance(entry.id, cpu_seconds)
-            self._on_output(outputs)
+            reading = asyncio.create_task(self._read_ahead(entry))
+            try:
+                await self._process(entry)
+            finally:
+                await reading
             return True
         if self._got_events or self._source is None or self._source.caught_up:
             if not self._looked_for_rules:
@@ -192,6 +190,21 @@ class Service:
         # A live batch leaves the service ready, but a backlog must be applied first.
         self._caught_up = (self._source is None or self._source.caught_up) and (self._caught_up or not more)
         return more
+
+    async def _process(self, entry: Entry) -> None:
+        (outputs, copies), cpu_seconds = await self.engines.timed(_apply, entry, self._texts)  # step 2
+        if copies:
+            await asyncio.to_thread(self._journal.append, copies, time.time())
+        if outputs:
+            await asyncio.to_thread(self._write, outputs)  # step 3
+        self._checkpointer.advance(entry.id, cpu_seconds)
+        self._on_output(outputs)
+
+    async def _read_ahead(self, entry: Entry) -> None:
+        """During a backlog, the disk takes the next batch while the engines work on `entry`."""
+        source, is_last = self._source, entry.id == self._journal.last
+        if source and is_last and not (source.caught_up or self._checkpointer.shard.behind):
+            await self._read(source)
 
     def _append_rules(self, clusters: Collection[str]) -> None:
         if clusters and (rules := self._find_rules()):
