@@ -76,7 +76,7 @@ class Totals:
     def _place(self, job: str) -> int:
         if not self._vacant:
             size = len(self.entries)
-            self.entries = np.concatenate((self.entries, np.zeros(16 + size // 8, ENTRY)), dtype=ENTRY)
+            self.entries = np.pad(self.entries.view(np.uint8), (0, (16 + size // 4) * ENTRY.itemsize)).view(ENTRY)
             self._vacant += reversed(range(size, len(self.entries)))
         place = self.places[job] = self._vacant.pop()
         return place

@@ -250,7 +250,7 @@ class Engine:
         return usage_of(self.cluster, self._facts.features.workload, ended, float(self._clock.now))
 
     def status(self) -> Status:
-        counts, states = self._counts, self._store.states()
+        counts, states = self._counts, self._store.states
         return Status(
             cluster=self.cluster,
             now=self._clock.now,

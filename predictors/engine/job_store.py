@@ -40,6 +40,7 @@ class JobStore(Struct, dict=True):
 
     def __post_init__(self) -> None:
         self.jobs: dict[str, OpenJob] = {}
+        self.states = Counter[str]()
         self._unpacked: LruDict[str, OpenJob] = LruDict()
         self._latest: dict[str, OpenJob] = {}
         self._timers: list[tuple[float, str]] = []
@@ -69,8 +70,12 @@ class JobStore(Struct, dict=True):
         while len(self._unpacked) > MAX_UNPACKED:
             self._unpacked.popitem(last=False)[1].pack(self._unpacked)
 
-    def states(self) -> Counter[str]:
-        return Counter([entry.job.state for entry in self.jobs.values()])
+    def update(self, entry: OpenJob, job: Job) -> None:
+        """Set what is known of a job, where that may change its state."""
+        if self.jobs.get(entry.key) is entry:
+            self.states[entry.job.state] -= 1
+            self.states[job.state] += 1
+        entry.job = job
 
     @property
     def is_full(self) -> bool:
@@ -119,7 +124,8 @@ class JobStore(Struct, dict=True):
     def close(self, entry: OpenJob, *, ended: bool) -> None:
         """Remove an open job. One that expired, and has not `ended`, may still report its end."""
         job_id = entry.request.job_id
-        self.jobs.pop(entry.key, None)
+        if listed := self.jobs.pop(entry.key, None):
+            self.states[listed.job.state] -= 1
         forecast = entry.forecast
         self._unpacked.pop(entry.key, None)
         self.reviews.pop(entry.key, None)
@@ -180,6 +186,7 @@ class JobStore(Struct, dict=True):
 
     def _list(self, entry: OpenJob) -> None:
         self.jobs[entry.key] = entry
+        self.states[entry.job.state] += 1
         if entry.is_latest:
             self._latest[entry.request.job_id] = entry
 

@@ -241,7 +241,9 @@ class Lifecycle:
         entry.queued_at = None if self._queue.is_closed(entry.request.partition) else since
         eligible_time = job.eligible_time if event.kind == "submitted" else since
         if (entry.job.state, entry.job.eligible_time, entry.job.reason) != ("pending", eligible_time, job.reason):
-            entry.job = replace(entry.job, state="pending", eligible_time=eligible_time, reason=job.reason)
+            self._store.update(
+                entry, replace(entry.job, state="pending", eligible_time=eligible_time, reason=job.reason)
+            )
         return True
 
     def _hold(self, entry: OpenJob, job: Job, event: Event) -> bool:
@@ -249,7 +251,7 @@ class Lifecycle:
             return False
         self._leave_queue(entry, event.time)
         entry.changed_at = event.time
-        entry.job = replace(entry.job, state="held", eligible_time=None, reason=job.reason)
+        self._store.update(entry, replace(entry.job, state="held", eligible_time=None, reason=job.reason))
         return True
 
     def _change(self, entry: OpenJob, job: Job, event: Event) -> bool:
@@ -351,7 +353,7 @@ class Lifecycle:
         self.remaining.settle(entry, time, self._clock.for_models, started=True)
         self._store.review_at(entry, None)
         placed = replace(entry.job, partition=job.partition or entry.job.partition, cpus_allocated=job.cpus_allocated)
-        entry.job = replace(placed, state="running", start_time=time, reason=None)
+        self._store.update(entry, replace(placed, state="running", start_time=time, reason=None))
         self.learner.started(entry, time)
 
     def _end(self, entry: OpenJob, job: Job, event: Event) -> Output:
@@ -360,7 +362,8 @@ class Lifecycle:
         if job.state in OPEN_STATES:  # an outside producer need not say how it ended
             never_ran = entry.started_at is None and job.runtime_seconds is None
             job = replace(job, state="cancelled" if never_ran else "completed")
-        entry.job = job = job if job.attempt >= entry.job.attempt else replace(job, attempt=entry.job.attempt)
+        job = job if job.attempt >= entry.job.attempt else replace(job, attempt=entry.job.attempt)
+        self._store.update(entry, job)
         ran = job.runtime_seconds or (job.end_time or event.time) - (entry.started_at or math.inf)
         self._features.leave(entry.key, self._clock.for_models, ran if ran > 0 and job.state == "completed" else None)
         self.learner.ended(entry, event.time if job.end_time is None else job.end_time)

@@ -138,7 +138,7 @@ class WorkProgress:
     def _submitted(self, step: WorkStep, after: list[int], now: float, *, explained: bool) -> Part | None:
         questions: list[Question] = []
         if waiting := [entry for entry in step.entries if entry.started_at is None]:
-            last = next(filter(self._remaining.is_blocked, waiting), waiting[-1])
+            last = self._remaining.first_blocked(waiting) or waiting[-1]
             answers = [
                 self._remaining.answer(one, now, explained=explained) for one in dict.fromkeys((waiting[0], last))
             ]
@@ -157,7 +157,7 @@ class WorkProgress:
             after,
             [wait_of(question.predicted.distribution, question.offset) for question in questions],
             keys,
-            is_alike=all(entry.scopes.exact == like.scopes.exact for entry in step.entries),
+            is_alike=len({entry.scopes.exact for entry in step.entries}) == 1,
             earliest=min((question.offset for question in questions), default=0),
             siblings=self._batches.siblings.get(like.batch) or Siblings(),
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from msgspec.structs import replace
@@ -70,10 +71,16 @@ class RemainingWait:
         question = Question(now, now + offset, predicted, row.estimated_start, kind, medians)
         return WaitAnswer(question, cause_of(self._workload, group, kind, now) if explained else None)
 
-    def is_blocked(self, entry: OpenJob) -> bool:
-        """Whether a hold, or the scheduler's word, keeps a job from starting."""
-        group = self._workload.group_of(entry.key)
-        return bool(group and block_of(self._workload, entry.job.job_id, group))
+    def first_blocked(self, entries: Iterable[OpenJob]) -> OpenJob | None:
+        """The first job that a hold, or the scheduler's word, keeps from starting."""
+        workload, free = self._workload, None
+        for entry in entries:
+            group, has_row = workload.group_of(entry.key), entry.job.job_id in workload.queue_rows
+            if group and (has_row or group is not free):
+                if block_of(workload, entry.job.job_id, group):
+                    return entry
+                free = free if has_row else group
+        return None
 
     def entries_of(self, job_id: str) -> list[OpenJob]:
         return [self._store.jobs[key] for key in self._workload.keys_of(job_id)]

@@ -44,9 +44,12 @@ def row_of(entry: OpenJob, workload: Workload) -> QueueRow:
 
 def awaited_by(entry: OpenJob, workload: Workload) -> tuple[str, ...]:
     """The ids of the jobs and arrays that a job waits for."""
+    return _awaited(entry, row_of(entry, workload))
+
+
+def _awaited(entry: OpenJob, row: QueueRow) -> tuple[str, ...]:
     if entry.started_at is not None:
         return ()
-    row = row_of(entry, workload)
     return entry.request.depends_on if row is NO_ROW else row.depends_on
 
 
@@ -74,18 +77,19 @@ def steps_of(
     """The steps, each after those that it waits for. `entries` are oldest first, and if `whole` are one step."""
     if whole:
         return [_step(list(entries), [], batches)]
-    rows = {entry.key: row_of(entry, workload) for entry in entries}
-    managers = [entry for entry in entries if (row := rows[entry.key]).local and (row.steps or row.unsubmitted)]
+    rows = {entry.key: row_of(entry, workload) for entry in entries} if workload.queue_rows else {}
+    local = {key for key, row in rows.items() if row.local and (row.steps or row.unsubmitted)}
+    managers = [entry for entry in entries if entry.key in local] if local else []
     managed = {row.workflow for row in rows.values() if row.workflow}
     jobs = (
-        [entry for entry in entries if entry not in managers and entry.request.array_id not in managed]
+        [entry for entry in entries if entry.key not in local and entry.request.array_id not in managed]
         if managers or managed
         else list(entries)
     )
-    steps = _submitted_steps(jobs, workload, batches)
-    places = _places(steps)
+    steps = _submitted_steps(jobs, rows, batches)
+    places = _places(steps) if managers else {}
     for step in list(steps):
-        step.manager = rows[step.entries[0].key].workflow
+        step.manager = rows.get(step.entries[0].key, NO_ROW).workflow
         if step.array_id and (count := workload.queue_rows.get(step.array_id, (NO_ROW,))[0].unsubmitted):
             future = FutureStep(family="-", count=count)
             steps.append(
@@ -97,55 +101,55 @@ def steps_of(
     return steps
 
 
-def _submitted_steps(jobs: list[OpenJob], workload: Workload, batches: Batches) -> list[WorkStep]:
-    awaited = {entry.key: awaited_by(entry, workload) for entry in jobs}
+def _submitted_steps(jobs: list[OpenJob], rows: dict[str, QueueRow], batches: Batches) -> list[WorkStep]:
+    awaited = {entry.key: ids for entry in jobs if (ids := _awaited(entry, rows.get(entry.key, NO_ROW)))}
     named = {job_id for ids in awaited.values() for job_id in ids}
-    units = {entry.job.job_id: entry.request.array_id or entry.job.job_id for entry in jobs}
-    parents: defaultdict[str, set[str]] = defaultdict(set)
-    for entry in jobs:
-        unit = units[entry.job.job_id]
-        parents[unit] |= {units.get(job_id, job_id) for job_id in awaited[entry.key]} - {unit}
-    depths = _depths(parents)
-
-    def depth_of(entry: OpenJob) -> int:
-        return depths.get(units[entry.job.job_id], 0)
+    depths = _depths(jobs, awaited) if awaited else {}
 
     def own_kind(entry: OpenJob) -> Hashable:
         if batches.is_task(entry):
             return entry.request.array_id
-        return entry.scopes.exact, awaited[entry.key], entry.job.job_id in named and entry.job.job_id
+        return entry.scopes.exact, awaited.get(entry.key), entry.job.job_id in named and entry.job.job_id
 
     kinds: tuple[Callable[[OpenJob], Hashable], ...] = (own_kind, lambda entry: entry.scopes.family, lambda _: None)
     for kind_of in kinds:
-        grouped: defaultdict[Hashable, list[OpenJob]] = defaultdict(list)
+        grouped: defaultdict[tuple[int, Hashable], list[OpenJob]] = defaultdict(list)
         for entry in jobs:
-            grouped[depth_of(entry), kind_of(entry)].append(entry)
+            grouped[depths.get(entry.key, 0), kind_of(entry)].append(entry)
         if len(grouped) <= MAX_STEPS:
             break
-    steps = [_step(members, [], batches) for members in sorted(grouped.values(), key=lambda one: depth_of(one[0]))]
+    steps = [_step(members, [], batches) for _, members in sorted(grouped.items(), key=lambda item: item[0][0])]
+    if not awaited:
+        return steps
     places, tasks = _places(steps), {entry.job.job_id for entry in jobs if batches.is_task(entry)}
     for number, step in enumerate(steps):
         # What waits for one task of an array does not wait for the array.
-        ids = {job_id for one in step.entries for job_id in awaited[one.key]} - tasks
+        ids = {job_id for one in step.entries for job_id in awaited.get(one.key, ())} - tasks
         before = {places.get(job_id, number) for job_id in ids}
         step.after = sorted(place for place in before if place < number)
     return steps
 
 
-def _depths(parents: dict[str, set[str]]) -> dict[str, int]:
-    """The longest path to each job or array. Where they form a cycle, none of them has one."""
+def _depths(jobs: list[OpenJob], awaited: dict[str, tuple[str, ...]]) -> dict[str, int]:
+    """By key, the longest path to each job or to its array. Where they form a cycle, none of them has one."""
+    units = {entry.job.job_id: entry.request.array_id or entry.job.job_id for entry in jobs}
+    parents: defaultdict[str, set[str]] = defaultdict(set)
+    for entry in jobs:
+        unit = units[entry.job.job_id]
+        parents[unit] |= {units.get(job_id, job_id) for job_id in awaited.get(entry.key, ())} - {unit}
     depths: dict[str, int] = {}
     try:
         for unit in TopologicalSorter(parents).static_order():
             depths[unit] = max((depths[parent] + 1 for parent in parents.get(unit, ()) if parent in parents), default=0)
     except CycleError:
         return {}
-    return depths
+    return {entry.key: depths[units[entry.job.job_id]] for entry in jobs}
 
 
 def _step(entries: list[OpenJob], after: list[int], batches: Batches) -> WorkStep:
     first, tasks = entries[0], Counter[str](entry.job.state for entry in entries)
-    arrays = {entry.request.array_id for entry in entries if batches.is_task(entry)}
+    one_of_each = {entry.batch: entry for entry in entries}.values()
+    arrays = {entry.request.array_id for entry in one_of_each if batches.is_task(entry)}
     for array_id in filter(None, arrays):
         tasks.update(batches.arrays[array_id].ended)
     step_id = (batches.is_task(first) and first.request.array_id) or first.job.job_id
