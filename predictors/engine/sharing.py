@@ -1,7 +1,7 @@
 """One prediction for several like jobs that come together, as an array's tasks do.
 
 A job's wait depends on its place among them, so a prediction serves only a stretch, and is made for the job in its
-middle. The stretches grow with the place: 100 tasks take 19 predictions, and 100,000 take 250.
+middle. The stretches grow with the place: 1,000 tasks take 92 predictions, and 100,000 take 305.
 """
 
 from __future__ import annotations
@@ -15,12 +15,14 @@ from predictors.engine.issuing import forecast_id
 from predictors.engine.job_store import JobStore
 from predictors.engine.open_job import OpenJob
 
+UNSHARED = 50
+"""So many come first with a prediction each. To share among so few saves little time, and costs accuracy."""
 GROWTH = 0.6
 
 
 def stretch_at(place: int) -> int:
     """How many jobs, from this place in a row of like ones, differ too little to tell apart."""
-    return max(int(place**GROWTH), 1)
+    return max(int(max(place - UNSHARED, 0) ** GROWTH), 1)
 
 
 class Sharing(Struct):

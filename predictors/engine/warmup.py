@@ -11,6 +11,7 @@ from erelong_protocol.facts import NodeGroup, Resources
 from erelong_protocol.records import Event, Job, Kind
 from erelong_protocol.settings import MEMBER_NAMES, Settings
 from predictors.engine.engine import Engine
+from predictors.engine.sharing import UNSHARED
 from predictors.members.neural.bigru import serving as bigru
 from predictors.members.neural.gat import serving as gat
 from predictors.members.neural.script import layout as script
@@ -19,7 +20,7 @@ from predictors.state.arrays import Arrays
 
 _JOBS = 70
 """Enough for every network to be trusted."""
-_TASKS = 30
+_TASKS = UNSHARED + 20
 _ONE_CPU = Resources(nodes=(NodeGroup(count=1, cpus=1),))
 
 

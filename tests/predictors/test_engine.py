@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple, replace
 
 from erelong_protocol.codec import validate
-from erelong_protocol.records import JOB_KINDS, Forecast, Job, Outcome, RecordError
+from erelong_protocol.records import JOB_KINDS, OPEN_STATES, Forecast, Job, Outcome, RecordError
 from erelong_protocol.settings import Settings
 from predictors.engine import job_store
 from predictors.engine.engine import Engine
@@ -387,4 +387,5 @@ def test_any_valid_events_in_any_order_give_sound_records(events):
         else:
             assert_sound(record)
     assert not any(engine.status().member_failures.values())
+    assert engine.status().open_jobs == {state: engine.count_open_jobs(state=state) for state in OPEN_STATES}
     assert Engine.restore(through_json(engine.snapshot())).forecast(job(3)) == engine.forecast(job(3))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from predictors.engine import job_store
 from predictors.engine.engine import Engine
-from predictors.engine.sharing import Sharing
+from predictors.engine.sharing import UNSHARED, Sharing
 from tests.predictors.support import (
     BASE,
     START,
@@ -54,10 +54,17 @@ def test_each_task_has_a_forecast_of_its_own_that_follows_its_place(engine):
     issued = forecasts(run(submits(3000), engine))
     assert [one.id for one in issued] == [f"c/99_{task}/{LATER}/submit" for task in range(3000)]
     assert [one.job_id for one in issued] == [f"99_{task}" for task in range(3000)]
-    assert len({one.wait_seconds for one in issued}) < 80
+    assert len({one.wait_seconds for one in issued}) < UNSHARED + 80
     for task in (300, 1000, 2999):
         assert issued[task].wait_seconds.p50 == pytest.approx(task / SLOTS * SECONDS, rel=0.25)
         assert engine.lookup(f"99_{task}").forecast == issued[task]
+
+
+def test_the_first_tasks_have_a_prediction_each(engine):
+    run(submits(2 * UNSHARED), engine)
+    shares = [entry.prediction.jobs for entry in engine.state().facts.jobs]
+    assert set(shares[:UNSHARED]) == {1}
+    assert shares[-1] > 1
 
 
 def test_a_task_that_is_copied_fares_as_one_that_is_entered_in_full(learned, monkeypatch):
@@ -68,7 +75,7 @@ def test_a_task_that_is_copied_fares_as_one_that_is_entered_in_full(learned, mon
     assert len([outcome for outcome in outcomes(copied) if "wait_seconds" in outcome.errors]) == 200
 
 
-@pytest.mark.parametrize("cut", [9, 100, 101, 230, 400])
+@pytest.mark.parametrize("cut", [59, 100, 101, 230, 400])
 def test_a_restart_in_the_middle_of_an_array_changes_nothing(engine, cut):
     events = events_of(array(99, 200, LATER))
     run(events[:cut], engine)
@@ -78,19 +85,19 @@ def test_a_restart_in_the_middle_of_an_array_changes_nothing(engine, cut):
 
 
 def test_a_repeated_task_is_no_new_one(engine):
-    events = submits(50)
+    events = submits(100)
     run(events, engine)
-    assert run([events[-1], events[20]], engine) == []
-    assert engine.status().open_jobs["pending"] == 50
+    assert run([events[-1], events[70]], engine) == []
+    assert engine.status().open_jobs["pending"] == 100
 
 
 @pytest.mark.parametrize(
     "other", [{"cpus": 8}, {"user": "bob"}, {"attributes": {"mesh": 4}}, {"time_limit_seconds": 60}]
 )
 def test_a_job_that_differs_shares_nothing(engine, other):
-    *like, odd = submits(52)
+    *like, odd = submits(102)
     run([*like, replace(odd, job=replace(odd.job, **other))], engine)
-    before, own = (engine.lookup(f"99_{task}") for task in (50, 51))
+    before, own = (engine.lookup(f"99_{task}") for task in (100, 101))
     assert own.job == replace(odd.job, **other)
     assert replace(own.forecast, id="", job_id="") != replace(before.forecast, id="", job_id="")
 
@@ -103,7 +110,7 @@ def test_the_tasks_of_an_array_that_is_released_share_predictions_too(engine):
     ]
     issued = forecasts(run(released, engine), "update")
     assert [one.id for one in issued] == [f"c/99_{task}/{LATER}/update-1" for task in range(500)]
-    assert len({one.wait_seconds for one in issued}) < 40
+    assert len({one.wait_seconds for one in issued}) < UNSHARED + 40
     assert issued[-1].wait_seconds.p50 == pytest.approx(500 / SLOTS * SECONDS, rel=0.25)
 
 
