@@ -102,7 +102,7 @@ def steps_of(
 
 
 def _submitted_steps(jobs: list[OpenJob], rows: dict[str, QueueRow], batches: Batches) -> list[WorkStep]:
-    awaited = {entry.key: ids for entry in jobs if (ids := _awaited(entry, rows.get(entry.key, NO_ROW)))}
+    awaited = {entry.key: own for entry in jobs if (own := _awaited(entry, rows.get(entry.key, NO_ROW)))}
     named = {job_id for ids in awaited.values() for job_id in ids}
     depths = _depths(jobs, awaited) if awaited else {}
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Literal
 
 from aiohttp import web
@@ -33,6 +33,8 @@ _LAST_DATE = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _SIGN = r"[-=+@\uff0d\uff1d\uff0b\uff20]"  # and their full-width forms
 # A spreadsheet that is set to split at semicolons begins a cell after those, quoted or not.
 _FORMULA = re.compile(rf'(?:^|(?<=;))(?=[ "]*{_SIGN})')
+
+_csv_line = csv.writer(SimpleNamespace(write=str.encode), lineterminator="").writerow  # it returns what `write` does
 
 
 class ExportFilter(Struct, frozen=True, kw_only=True):
@@ -98,6 +100,4 @@ def _date(time: float | None) -> str | None:
 
 def _csv(cells: Iterable[object]) -> bytes:
     """An apostrophe keeps a spreadsheet from running text as a formula. Control characters are spelled out."""
-    line = io.StringIO()
-    csv.writer(line).writerow(_FORMULA.sub("'", escape_text(cell)) if isinstance(cell, str) else cell for cell in cells)
-    return line.getvalue().removesuffix("\r\n").encode()
+    return bytes(_csv_line([_FORMULA.sub("'", escape_text(cell)) if isinstance(cell, str) else cell for cell in cells]))
