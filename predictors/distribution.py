@@ -16,7 +16,7 @@ from predictors.targets import LARGEST, Target
 LEVELS = np.array([1, 5, 12, 25, 50, 75, *range(100, 901, 50), 875, 925, 950, 965, 975, 983, 990, 996, 999]) / 1000
 LEVELS.sort()
 PUBLISHED = np.searchsorted(LEVELS, [0.1, 0.5, 0.9, 0.95, 0.99])
-P10, MEDIAN, P90 = PUBLISHED[:3].tolist()
+P10, MEDIAN, P90, _, P99 = PUBLISHED.tolist()
 
 TAIL = 0.5
 """Past the last level, the survival probability falls by a factor of e for each step of this size in the log."""

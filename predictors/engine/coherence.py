@@ -1,7 +1,8 @@
 """Makes a job's wait, runtime and response time agree with each other, and with its limit.
 
 Each has a model of its own, since quantiles don't add. But a job can't end before it has waited and run a little, nor
-later than its limit after its start, and what holds for every outcome holds for every quantile.
+later than its limit after its start, and what holds for every outcome holds for every quantile. Where
+the start is all but known, the end is left the range of the runtime.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import math
 
 import numpy as np
 
-from predictors.distribution import MEDIAN, P10, Distribution
+from predictors.distribution import MEDIAN, P10, P99, Distribution
 from predictors.engine.prediction import JobPrediction
 from predictors.kernel import kernel
 from predictors.state.arrays import Floats
@@ -33,17 +34,18 @@ def wait_and_response(prediction: JobPrediction, limit: float | None) -> tuple[D
 
 @kernel
 def _reconcile(waits: Floats, runtimes: Floats, responses: Floats, limit: float, max_wait: float) -> None:
-    runs = np.empty(len(runtimes))
-    for k in range(len(runs)):
+    runs, longest = np.empty(len(runtimes)), np.empty(len(runtimes))
+    for k in range(len(runs) - 1, -1, -1):
         runs[k] = math.exp(runtimes[k]) - _FLOOR
-    for k in range(len(waits)):
         # Some sites let jobs overrun, and a job with no limit still has a longest likely run.
-        longest = max(limit if limit < math.inf else runs[-1], runs[k])
-        needed = math.exp(responses[k]) - longest
-        if k > MEDIAN:
-            if needed > math.exp(waits[k]):
-                waits[k] += WAIT_SHARE * (math.log(needed) - waits[k])
-            waits[k] = min(max(waits[k], waits[k - 1]), max_wait)
+        longest[k] = max(limit if limit < math.inf else runs[-1], runs[k])
+    for k in range(MEDIAN + 1, len(waits)):
+        needed = math.exp(responses[k]) - longest[k]
+        if needed > math.exp(waits[k]):
+            waits[k] += WAIT_SHARE * (math.log(needed) - waits[k])
+        waits[k] = min(max(waits[k], waits[k - 1]), max_wait)
+    for k in range(len(waits)):
         wait = math.exp(waits[k])
-        earliest = max(wait + runs[min(k, P10)], runs[k] + _FLOOR)
-        responses[k] = math.log(max(min(math.exp(responses[k]), wait + longest), earliest))
+        earliest = max(wait + runs[min(k, P10)], math.exp(waits[min(k, P10)]) + runs[k])
+        latest = min(wait + longest[k], math.exp(waits[max(k, P99)]) + runs[k])
+        responses[k] = math.log(max(min(math.exp(responses[k]), latest), earliest))

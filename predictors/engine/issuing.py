@@ -117,10 +117,7 @@ def _delayed(responses: Quantiles, before: Quantiles, after: Quantiles) -> Quant
 
 
 def _within(responses: Quantiles, waits: Quantiles, runtimes: Quantiles, limit: float | None) -> Quantiles:
-    """The response's bounds once more, since ageing and rounding move each range by itself.
-
-    Where the start is all but known, they leave the end the range of the runtime.
-    """
+    """The bounds of `wait_and_response` once more, since ageing and rounding move each range by itself."""
     longest, ends = limit or math.inf, []
     for end, wait, run in zip(_astuple(responses), _astuple(waits), _astuple(runtimes), strict=True):
         ends.append(max(min(end, wait + max(longest, run), waits.p99 + run), wait + runtimes.p10, waits.p10 + run))
