@@ -118,6 +118,8 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)
     # An event passes between several threads, and beside a refit would wait the default 5 ms at each.
     sys.setswitchinterval(0.001)
+    # The models use one thread, but NumPy and SciPy would each start one for every core, which spin for a while.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         try:
             app(prog_name="erelong")
