@@ -226,7 +226,7 @@ class Lifecycle:
         entry = OpenJob(job.key, request, known, older=older, run=self._facts.run)
         if event.kind != "ended":
             if self._store.is_full:
-                self._expire(self._store.oldest())
+                self._expire(self._store.to_drop())
             self._store.open(entry)
             self._batches.add(entry, self._clock.for_models, earlier.job.state if earlier else None)
         if event.kind in ("started", "ended"):

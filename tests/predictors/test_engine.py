@@ -318,11 +318,15 @@ def test_a_job_whose_end_never_comes_expires_and_may_still_be_learned():
     assert engine.forecast(job(2)).members["runtime_seconds"]["last2"] == 10
 
 
-def test_open_jobs_are_bounded(monkeypatch):
+def test_open_jobs_are_bounded_and_the_log_says_so(monkeypatch, caplog):
     monkeypatch.setattr(job_store, "MAX_OPEN_JOBS", 10)
     engine = Engine("c", BASE)
     run([event("submitted", START, job(k)) for k in range(25)], engine)
     assert (engine.status().open_jobs["pending"], engine.status().expired) == (10, 15)
+    first, second = caplog.messages
+    assert "c is at its limit of 10 open jobs" in first
+    assert "now job 0," in first
+    assert "now job 10," in second
 
 
 @pytest.mark.parametrize(
