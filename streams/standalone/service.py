@@ -147,6 +147,8 @@ class Service:
                     await asyncio.sleep(_POLL_SECONDS)
                 if checkpointer.due():
                     await checkpointer.begin()
+            if (entry := self._journal.after(checkpointer.position)) and entry.id == self._journal.last:
+                await self._process(entry)  # the batch that was read ahead, so that the checkpoint holds all
             self._stopping = True
             await checkpointer.wait()
             if checkpointer.schedule.unsaved:

@@ -183,3 +183,28 @@ def test_a_port_in_use_is_explained(tmp_path):
         listen = f"127.0.0.1:{taken.getsockname()[1]}"
         done = erelong("serve", "--state", tmp_path, "--listen", listen, expect=1)
     assert f"cannot listen on {listen}" in done.stderr
+
+
+def test_a_stop_during_a_backlog_applies_the_batch_that_was_read_ahead(tmp_path):
+    class Backlog:
+        caught_up, status, batches = False, None, 0
+
+        def next_batch(self):
+            self.batches += 1
+            return [decode(submitted(str(self.batches)), Event)]
+
+        def snapshot(self):
+            return {"batches": self.batches}
+
+        def close(self):
+            pass
+
+    def stop_at_the_fifth(new):
+        outputs.extend(new)
+        if len(outputs) >= 5:
+            stop.set()
+
+    source, outputs, stop = Backlog(), [], threading.Event()
+    asyncio.run(Service(config_in(tmp_path), lambda _: source, on_output=stop_at_the_fifth).run(stop))
+    assert [forecast.job_id for forecast in outputs] == ["1", "2", "3", "4", "5", "6"]
+    assert source.batches == 6
