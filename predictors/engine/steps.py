@@ -148,7 +148,7 @@ def _depths(jobs: list[OpenJob], awaited: dict[str, tuple[str, ...]]) -> dict[st
 
 def _step(entries: list[OpenJob], after: list[int], batches: Batches) -> WorkStep:
     first, tasks = entries[0], Counter[str](entry.job.state for entry in entries)
-    one_of_each = {entry.batch: entry for entry in entries}.values()
+    one_of_each = {(entry.batch, entry.request.array_id): entry for entry in entries}.values()
     arrays = {entry.request.array_id for entry in one_of_each if batches.is_task(entry)}
     for array_id in filter(None, arrays):
         tasks.update(batches.arrays[array_id].ended)
