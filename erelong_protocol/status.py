@@ -43,6 +43,7 @@ class Status(Struct, frozen=True, kw_only=True):
     forecasts: int
     outcomes: int
     expired: int
+    refused: int = 0
     open_jobs: dict[str, int]
     families: int
     member_failures: dict[str, int]

@@ -259,6 +259,7 @@ class Engine:
             forecasts=counts["forecasts"],
             outcomes=counts["outcomes"],
             expired=counts["expired"],
+            refused=counts["refused"],
             open_jobs={state: states[state] for state in sorted(OPEN_STATES)},
             families=self._forecaster.features.families,
             member_failures=dict(self._forecaster.ensemble.failures),

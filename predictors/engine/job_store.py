@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import logging
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -17,10 +16,9 @@ from predictors.engine.open_job import OpenJob
 from predictors.engine.saved_jobs import SavedJobs
 from predictors.state.codec import Number
 
-log = logging.getLogger(__name__)
-
 MAX_OPEN_JOBS = 250_000
-"""Beyond this, the oldest is dropped."""
+TASKS_SHARE = 0.9
+"""Arrays may fill only this share of the room, so that a huge one leaves other people their forecasts."""
 MAX_CLOSED_KEYS = 200_000
 """Closed jobs are recognised when their events come again. Each takes two keys: with its submit time and without."""
 MAX_CLOSED_VIEWS = 2_000
@@ -47,7 +45,6 @@ class JobStore(Struct, dict=True):
         self._unpacked: LruDict[str, OpenJob] = LruDict()
         self._latest: dict[str, OpenJob] = {}
         self._timers: list[tuple[float, str]] = []
-        self._dropped = 0
 
     def restore(self, saved: SavedJobs) -> None:
         for entry in saved.entries(self._unpacked):
@@ -81,21 +78,9 @@ class JobStore(Struct, dict=True):
             self.states[job.state] += 1
         entry.job = job
 
-    @property
-    def is_full(self) -> bool:
-        return len(self.jobs) >= MAX_OPEN_JOBS
-
-    def to_drop(self) -> OpenJob:
-        """The job that makes room in a full store. The log says so for the first, and then for every so many."""
-        oldest = next(iter(self.jobs.values()))
-        if self._dropped % MAX_OPEN_JOBS == 0:
-            log.warning(
-                "The cluster %s is at its limit of %s open jobs. Each new one replaces the oldest, now job %s, "
-                "which then has no forecast. If fewer are really open, the sources are missing jobs' ends.",
-                *(oldest.job.cluster, f"{MAX_OPEN_JOBS:,}", oldest.job.job_id),
-            )
-        self._dropped += 1
-        return oldest
+    def has_room(self, *, for_task: bool) -> bool:
+        """For one more job, which may be a further task of an open array."""
+        return len(self.jobs) < MAX_OPEN_JOBS * (TASKS_SHARE if for_task else 1)
 
     def find(self, job: Job) -> OpenJob | None:
         """The open attempt that `job` describes. Where either lacks a submit time, the id alone decides."""

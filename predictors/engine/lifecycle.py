@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 
 from msgspec.structs import replace
@@ -23,7 +24,10 @@ from predictors.plausible import plausible
 from predictors.scheduler.groups import DEFAULT_RUNTIME, Stage, runtimes_around
 from predictors.targets import RUNTIME
 
+log = logging.getLogger(__name__)
+
 REVIEWS_PER_TICK = 20
+WARNING_GAP = 3600
 
 _PROGRESS = ("state", "submit_time", "eligible_time", "start_time", "cpus_allocated", "attempt", "reason")
 _NO_RUNTIMES = runtimes_around(RUNTIME.log(DEFAULT_RUNTIME), 0.5)
@@ -47,6 +51,7 @@ class Lifecycle:
         self._batches.restore(facts.jobs)
         self.work = WorkProgress(forecaster, self.remaining, facts.batches)
         self.learner = Learner(forecaster, facts.clock, facts.trends)
+        self._warn_at = 0.0
 
     def is_new(self, event: Event, job: Job) -> bool:
         """Whether an event moves its job on. A repeat says nothing of the time."""
@@ -119,7 +124,8 @@ class Lifecycle:
 
     def follow(self, event: Event, job: Job) -> Output:
         """Move a job on to the state that an event reports, which must be new."""
-        entry = self._store.find(job) or self._admit(job, event)
+        if (entry := self._store.find(job) or self._admit(job, event)) is None:
+            return []
         entry.older &= self._clock.is_history(event)
         if event.kind == "withdrawn":
             self._features.leave(entry.key, self._clock.for_models)
@@ -212,7 +218,11 @@ class Lifecycle:
         for entry in entries:
             self._expire(entry)
 
-    def _admit(self, job: Job, event: Event) -> OpenJob:
+    def _admit(self, job: Job, event: Event) -> OpenJob | None:
+        """A job that there is no room for is refused. Its next event tries again, and its end is always learned."""
+        if event.kind != "ended" and not self._store.has_room(for_task=job.array_id in self._batches.arrays):
+            self._refuse(job)
+            return None
         earlier = self._store.latest(job.job_id)
         if earlier and (earlier.job.submit_time or 0) < (job.submit_time or 0):
             if isinstance(earlier, OpenJob):
@@ -225,13 +235,21 @@ class Lifecycle:
         request, older = plausible(known), self._clock.is_history(event)
         entry = OpenJob(job.key, request, known, older=older, run=self._facts.run)
         if event.kind != "ended":
-            if self._store.is_full:
-                self._expire(self._store.to_drop())
             self._store.open(entry)
             self._batches.add(entry, self._clock.for_models, earlier.job.state if earlier else None)
         if event.kind in ("started", "ended"):
             entry.queued_at = job.submit_time if job.eligible_time is None else job.eligible_time
         return entry
+
+    def _refuse(self, job: Job) -> None:
+        self._counts["refused"] += 1
+        if self._clock.now >= self._warn_at:
+            self._warn_at = self._clock.now + WARNING_GAP
+            log.warning(
+                "Job %s gets no forecast: the cluster %s has %s open jobs, and no room for more like it. "
+                "If fewer are really open, the sources are missing jobs' ends.",
+                *(job.job_id, job.cluster, f"{len(self._store):,}"),
+            )
 
     def _enqueue(self, entry: OpenJob, job: Job, event: Event) -> bool:
         if event.time < entry.changed_at or (entry.job.state == "pending" and (entry.forecast or entry.queued_at)):

@@ -68,7 +68,7 @@ class Sharing(Struct):
         if (event.script or event.deck) and not any(hashes_of(job)):  # or else equal hashes show equal texts
             return None
         entry = last.copy(job.job_id)
-        if store.is_full or store.has_seen(entry):
+        if not store.has_room(for_task=True) or store.has_seen(entry):
             return None
         entry.teaches, entry.unseen = False, True
         self.key, self.place, self.left = entry.key, self.place + 1, self.left - 1

@@ -63,6 +63,7 @@ _PER_STATUS: list[Row[Status]] = [
     Row(Counter, "forecasts", "Forecasts issued.", lambda s: s.forecasts),
     Row(Counter, "outcomes", "Finished jobs compared with their forecasts.", lambda s: s.outcomes),
     Row(Counter, "expired_jobs", "Open jobs dropped because no end came.", lambda s: s.expired),
+    Row(Counter, "refused_jobs", "Times a job was refused, as too many were open.", lambda s: s.refused),
     Row(Counter, "member_failures", "Times a member failed.", lambda s: s.member_failures, "member"),
     Row(Gauge, "open_jobs", "Jobs that have not ended.", lambda s: s.open_jobs, "state"),
     Row(Gauge, "families", "Job families remembered.", lambda s: s.families),

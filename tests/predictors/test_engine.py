@@ -318,15 +318,30 @@ def test_a_job_whose_end_never_comes_expires_and_may_still_be_learned():
     assert engine.forecast(job(2)).members["runtime_seconds"]["last2"] == 10
 
 
-def test_open_jobs_are_bounded_and_the_log_says_so(monkeypatch, caplog):
+def test_a_job_past_the_limit_is_refused_and_the_open_ones_stay(monkeypatch, caplog):
     monkeypatch.setattr(job_store, "MAX_OPEN_JOBS", 10)
     engine = Engine("c", BASE)
     run([event("submitted", START, job(k)) for k in range(25)], engine)
-    assert (engine.status().open_jobs["pending"], engine.status().expired) == (10, 15)
-    first, second = caplog.messages
-    assert "c is at its limit of 10 open jobs" in first
-    assert "now job 0," in first
-    assert "now job 10," in second
+    assert [view.job.job_id for view in engine.open_jobs()] == [str(k) for k in range(10)]
+    assert (engine.status().refused, engine.status().expired) == (15, 0)
+    [message] = caplog.messages
+    assert "Job 10 gets no forecast: the cluster c has 10 open jobs" in message
+
+    ended = {"state": "completed", "start_time": START, "end_time": START + 70}
+    engine.apply(event("ended", START + 70, job(24, **ended)))
+    assert engine.forecast(job(99)).members["runtime_seconds"]["last2"] == 70
+    engine.apply(event("ended", START + 70, job(0, **ended)))
+    [forecast] = engine.apply(event("started", START + 70, job(23, state="running", start_time=START + 70)))
+    assert forecast.job_id == "23"
+
+
+def test_a_huge_array_leaves_room_for_other_jobs(monkeypatch):
+    monkeypatch.setattr(job_store, "MAX_OPEN_JOBS", 100)
+    engine = Engine("c", BASE)
+    run([event("submitted", START, job(k, array_id="a")) for k in range(200)], engine)
+    assert (engine.count_open_jobs(), engine.status().refused) == (90, 110)
+    [forecast] = engine.apply(event("submitted", START, job(200, user="bob", array_id="b")))
+    assert forecast.job_id == "200"
 
 
 @pytest.mark.parametrize(
