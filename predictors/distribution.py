@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import sys
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from erelong_protocol.records import Quantiles
 from predictors.kernel import kernel, routine
@@ -24,7 +26,6 @@ TAIL = 0.5
 NO_CEILING = sys.float_info.max
 """Not infinity, which JSON can't hold."""
 
-_PARTS = 100_000
 _HAZARDS = -np.log1p(-LEVELS)
 _SHARES = np.diff([0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1])
 
@@ -60,10 +61,6 @@ class Distribution(Struct, frozen=True, array_like=True, gc=False):
     def probability_below(self, value: float) -> float:
         return 0.0 if value <= 0 else _probability_below(self.logs, self.target.log(value))
 
-    def class_probabilities(self, edges: tuple[float, ...], offset: float) -> tuple[float, ...]:
-        """For the classes that `edges` separate, of the outcome plus `offset`. They are rounded, and add up to 1."""
-        return tuple((_classes(self.logs, self.target.floor - float(offset), edges, float(offset)) / _PARTS).tolist())
-
     def less(self, value: float) -> Distribution:
         """The distribution of the outcome less `value`, which may be negative, and never below zero."""
         return Distribution(self.target, np.log(np.maximum(np.exp(self.logs) - value, self.target.floor)))
@@ -72,36 +69,36 @@ class Distribution(Struct, frozen=True, array_like=True, gc=False):
         """The distribution given that the outcome is at least `value`."""
         if value <= 0:
             return self
-        log = self.target.log(value)
-        ceiling = self.ceiling if log < self.ceiling else NO_CEILING
-        logs = np.empty_like(self.logs)
-        _beyond(self.logs, log, ceiling, logs)
-        return Distribution(self.target, logs, ceiling)
+        log, logs = self.target.log(value), np.empty_like(self.logs)
+        return Distribution(self.target, logs, _beyond(self.logs, log, self.ceiling, logs))
+
+
+@routine
+def insert_sorted(values: NDArray[Any], count: int, value: float) -> None:
+    """Add a value to the first so many, which are in order. A general sort would take seconds to compile."""
+    while count and values[count - 1] > value:
+        values[count] = values[count - 1]
+        count -= 1
+    values[count] = value
+
+
+@routine
+def count_at(log: float, floor: float, offset: float, parts: int) -> int:
+    """A quantile as it is published, in so many `parts` of a unit."""
+    return round(min(max((max(math.exp(log) - floor, 0.0) + offset) * parts, 0.0), LARGEST))
 
 
 @kernel
 def _counts(logs: Floats, floor: float, offset: float, parts: int) -> tuple[int, int, int, int, int]:
     values = np.empty(5, np.int64)
     for k in range(5):
-        value = max(math.exp(logs[PUBLISHED[k]]) - floor, 0.0) + offset
-        values[k] = round(min(max(value * parts, 0.0), LARGEST))
+        values[k] = count_at(logs[PUBLISHED[k]], floor, offset, parts)
     return values[0], values[1], values[2], values[3], values[4]
 
 
 @kernel
 def _probability_below(logs: Floats, log: float) -> float:
     return -math.expm1(-hazard_at(logs, log))
-
-
-@kernel
-def _classes(logs: Floats, shift: float, edges: tuple[float, ...], offset: float) -> Floats:
-    shares, below = np.empty(len(edges) + 1), 0
-    for k in range(len(edges)):
-        before = below
-        below = round(-_PARTS * math.expm1(-hazard_at(logs, math.log(edges[k] + shift)))) if edges[k] > offset else 0
-        shares[k] = below - before
-    shares[-1] = _PARTS - below
-    return shares
 
 
 @routine
@@ -116,8 +113,14 @@ def hazard_at(logs: Floats, log: float) -> float:
 
 
 @kernel
-def _beyond(logs: Floats, log: float, ceiling: float, out: Floats) -> None:
-    spent, k = hazard_at(logs, log), 1
+def _beyond(logs: Floats, log: float, ceiling: float, out: Floats) -> float:
+    return write_beyond(logs, log, ceiling, out)
+
+
+@routine
+def write_beyond(logs: Floats, log: float, ceiling: float, out: Floats) -> float:
+    """The log quantiles given that the outcome is at least `log`. Returns their ceiling, which it may have passed."""
+    spent, k, ceiling = hazard_at(logs, log), 1, ceiling if log < ceiling else NO_CEILING
     for level in range(len(logs)):
         hazard = spent + _HAZARDS[level]
         while k < len(logs) and _HAZARDS[k] < hazard:
@@ -128,3 +131,4 @@ def _beyond(logs: Floats, log: float, ceiling: float, out: Floats) -> None:
             share = (hazard - _HAZARDS[k - 1]) / (_HAZARDS[k] - _HAZARDS[k - 1])
             found = logs[k - 1] + share * (logs[k] - logs[k - 1])
         out[level] = min(max(found, log), ceiling)
+    return ceiling

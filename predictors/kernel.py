@@ -8,13 +8,15 @@ record of an array three. Assigning an array to a slice adds seconds to the comp
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
 from numba.extending import register_jitable
+from numba.typed import List
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {
@@ -51,6 +53,15 @@ def allocating_routine(function: F) -> F:
     return register_jitable(_nrt=True, **_OPTIONS)(function)
 
 
+def listed(items: Iterable[T]) -> Sequence[T]:
+    """Like tuples of arrays as one argument, which costs a kernel's call no more than a single array does."""
+    first, *others = items
+    found = _list_of(first)
+    for item in others:
+        _append(found, item)
+    return found
+
+
 def _version(function: Callable[..., Any]) -> None:
     # Numba bakes constants and routines in, but notices a change only in the kernel's own file. With their checksum
     # in its name, a changed import can't leave a stale kernel in the cache. That covers what is imported by name,
@@ -65,3 +76,16 @@ def _baked_in(namespace: dict[str, Any]) -> Iterator[bytes]:
             yield np.asarray(value).tobytes()
         elif id(value) in _compiled:
             yield value.__code__.co_code + repr((value.__qualname__, value.__code__.co_consts)).encode()
+
+
+# A typed list's own methods are compiled anew in every process, and these are cached.
+@kernel
+def _list_of(first: T) -> list[T]:
+    items: list[T] = List()
+    items.append(first)
+    return items
+
+
+@kernel
+def _append(items: list[T], item: T) -> None:
+    items.append(item)

@@ -26,6 +26,7 @@ from predictors.scheduler.layout import RUNTIME_LEVELS, TIMES, Records
 from predictors.scheduler.spans import END, FIRST, LAST, spans_of
 from predictors.scheduler.starts import CAUSES, forecast_starts
 from predictors.stacking.specs import TARGET_SPECS
+from predictors.stacking.stacks import Query
 from predictors.state.arrays import Floats
 from predictors.targets import FINISH, RUNTIME
 
@@ -241,7 +242,7 @@ def _predicted(parts: Sequence[Part], critical: list[int], runs: _Runs, forecast
     if all(one.is_alike and not one.waiting for one in parts):  # so no job runs on for longer than its whole limit
         ceiling = min(ceiling, max(one.prediction.targets[RUNTIME].distribution.ceiling for one in parts))
     derived = np.array([inputs[name] for name in TARGET_SPECS[FINISH].derived])
-    distribution, example = forecaster.stacks[FINISH].predict(features, {}, expected, [derived], ceiling)
+    [(distribution, example)] = forecaster.stacks.predict(features, [Query(FINISH, {}, expected, ceiling)], derived)
     for wait in part.waits[:1] if part.keys or not part.after else ():  # it can't end before a job has started and run
         soonest = np.maximum(wait.seconds - offset, 0) + RUNTIME.value(runtimes[0])
         np.maximum(distribution.logs, np.log(soonest + FINISH.floor), out=distribution.logs)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from msgspec.structs import replace
 
 from erelong_protocol.records import Confidence, Job, Quantiles, Score
 from erelong_protocol.settings import BASE_MEMBERS, Settings
 from erelong_protocol.status import Insights
-from predictors.distribution import MEDIAN, NO_CEILING, P10, P90
+from predictors.distribution import MEDIAN, P10, P90
 from predictors.engine.prediction import JobPrediction, TargetPrediction
 from predictors.engine.saved_state import EngineState
 from predictors.features.extractor import ALONE, COLUMN, HISTORIES, Ahead
@@ -23,7 +25,8 @@ from predictors.scheduler.features import EARLIEST
 from predictors.scheduler.groups import DEFAULT_RUNTIME
 from predictors.stacking.replay_buffer import ReplayBuffer, convert_rows
 from predictors.stacking.specs import PARTS, TARGET_SPECS
-from predictors.stacking.stack import Stack, StackState
+from predictors.stacking.stack import StackState
+from predictors.stacking.stacks import Query, Stacks
 from predictors.state.arrays import Floats
 from predictors.state.columns import Columns, match_columns
 from predictors.targets import FINISH, MEMORY, REMAINING, RESPONSE, RUNTIME, TARGETS, WAIT, Target
@@ -33,7 +36,7 @@ MAX_WAIT = 120 * 86400
 """No job is expected to wait longer than this, and one that does expires."""
 MEMBER_REFIT_EXAMPLES = 20_000
 
-_EARLIEST = COLUMN[EARLIEST]
+_EARLIEST, _MAX_WAIT_LOG = COLUMN[EARLIEST], WAIT.log(MAX_WAIT)
 _FAMILY_COUNT, _SIZE_COUNT = COLUMN["runtime.family.count"], COLUMN["runtime.family_cpus.count"]
 
 
@@ -45,7 +48,7 @@ class Forecaster:
         self._facts = facts = state.facts
         self.features, self.recent_jobs = facts.features, facts.recent_jobs
         self.request_defaults, self._overrun = facts.request_defaults, facts.overrun
-        self._members = settings.members
+        self._members, self._has_torch_members = settings.members, not set(settings.members) <= set(BASE_MEMBERS)
         for target in HISTORIES:
             if (floor := facts.floors.get(target.name, target.floor)) != target.floor:
                 self.features.rescale(target, floor)
@@ -57,22 +60,23 @@ class Forecaster:
         for target, accuracy in self.accuracy.items():
             accuracy.set_members(settings.members if target is not REMAINING else (SCHEDULER, PAIRED))
         saved = {name: (buffer.columns, buffer.floor) for name, buffer in state.examples.buffers.items()}
-        self.stacks = {target: self._load_stack(target, state) for target in TARGET_SPECS}
+        self.stacks = Stacks(facts.overrun)
+        for target in TARGET_SPECS:
+            self._load_stack(target, state)
         self._convert_open_jobs(state, saved)
         self._latest_inputs: ModelInput | None = None
         refits = [stack.gbdt.refit for target, stack in self.stacks.items() if TARGET_SPECS[target].trees]
         refits += [member.refit for member in self.ensemble.trained.values()]
         self.refits: dict[str, RefitScheduler] = {refit.model: refit for refit in refits}
 
-    def _load_stack(self, target: Target, state: EngineState) -> Stack:
-        members = self._members if set(self._members) <= set(BASE_MEMBERS) else (*self._members, PARTS)
+    def _load_stack(self, target: Target, state: EngineState) -> None:
+        members = (*self._members, PARTS) if self._has_torch_members else self._members
         buffer = state.examples.buffers.setdefault(target.name, ReplayBuffer())
         models = state.models.stacks.get(target.name) or StackState()
-        stack = Stack(target, members, models, buffer, self._facts.clock.for_models)
+        stack = self.stacks.add(target, members, models, buffer, self._facts.clock.for_models)
         for member in self.ensemble.members.values():
             if isinstance(member, RefitsFromBuffer):
                 member.refit_from(target, stack.finished_examples(MEMBER_REFIT_EXAMPLES))
-        return stack
 
     def _convert_open_jobs(self, state: EngineState, saved: dict[str, tuple[Columns, float]]) -> None:
         """Match open jobs' predictions to the running code. Each target's were `saved` under its columns and floor."""
@@ -118,25 +122,17 @@ class Forecaster:
         predictions, failed = self.ensemble.predict(self.inputs_of(job, scopes, features, now), targets)
         if keep:
             self.ensemble.count_failures(failed)
-        predicted: dict[Target, TargetPrediction] = {}
-        earlier: list[Floats] = []
+        queries, published = [], []
         for target, given in predictions.items():
-            used = {name: given[name] for name in self._members if name in given}
-            members = {name: prediction.value for name, prediction in used.items()}
+            published.append(members := {name: given[name].value for name in self._members if name in given})
             if (best := self.accuracy[target].best_of(members)) is None:
                 best = _fallback(job, target)
-            if target is RESPONSE and (parts := _neural_sum(predicted[WAIT], predicted[RUNTIME])):
-                used[PARTS] = parts
-            stack = self.stacks[target]
-            distribution, example = stack.predict(features, used, best, earlier, self._ceiling(job, target))
-            if target is RUNTIME and job.time_limit_seconds:
-                self._overrun.cap(job.time_limit_seconds, distribution.logs, example.base_logs)
-            if target is WAIT and WAIT.value(earliest := features.item(_EARLIEST)):
-                for logs in (distribution.logs, example.base_logs):
-                    if logs is not None:
-                        np.maximum(logs, min(earliest, distribution.ceiling), out=logs)
-            predicted[target] = TargetPrediction(distribution, example, given, members)
-            earlier.append(predicted[target].base.logs)
+            queries.append(self._query(job, features, target, members, best))
+        predicted: dict[Target, TargetPrediction] = {}
+        for query, members, answer in zip(queries, published, self.stacks.predict(features, queries), strict=True):
+            predicted[query.target] = TargetPrediction(*answer, predictions[query.target], members)
+        for query in queries if self._has_torch_members else ():
+            self._add_torch_members(query, predicted)
         confidence: Confidence = "uncertain" if features.item(_FAMILY_COUNT) else "cold"
         for prediction in predictions[RUNTIME].values():
             confidence = prediction.confidence or confidence
@@ -149,10 +145,20 @@ class Forecaster:
         is_novel = WAIT in predicted and self.stacks[WAIT].is_novel(predicted[WAIT].example)
         return self.stacks[RUNTIME].is_trained and features.item(_SIZE_COUNT) > 0 and not is_novel
 
-    def _ceiling(self, job: Job, target: Target) -> float:
-        if target is RUNTIME and job.time_limit_seconds:
-            return target.log(job.time_limit_seconds + self._overrun.seconds.item(-1))
-        return target.log(MAX_WAIT) if target is WAIT else NO_CEILING
+    def _query(self, job: Job, features: Floats, target: Target, members: dict[str, float], best: float) -> Query:
+        if target is RUNTIME and (limit := job.time_limit_seconds):
+            return Query(target, members, best, target.log(limit + self._overrun.seconds.item(-1)), limit=limit)
+        if target is WAIT:
+            earliest = features.item(_EARLIEST)
+            return Query(target, members, best, _MAX_WAIT_LOG, least=earliest if WAIT.value(earliest) else -math.inf)
+        return Query(target, members, best)
+
+    def _add_torch_members(self, query: Query, predicted: dict[Target, TargetPrediction]) -> None:
+        own = predicted[query.target]
+        members = own.predictions
+        if query.target is RESPONSE and (parts := _neural_sum(predicted[WAIT], predicted[RUNTIME])):
+            members = members | {PARTS: parts}
+        own.distribution = self.stacks.with_torch_members(query, members, own.distribution, own.example)
 
     def begin(self, prediction: JobPrediction, target: Target, time: float, now: float) -> None:
         """Note when a target's clock started. From then on, the job's age is a lower bound on its outcome."""

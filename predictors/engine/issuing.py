@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import math
-
-import msgspec
-
 from erelong_protocol.records import Forecast, Quantiles
-from predictors.engine.coherence import wait_and_response
+from predictors.engine.coherence import queued_ranges
 from predictors.engine.open_job import OpenJob
 from predictors.engine.prediction import JobPrediction, WaitAnswer
-from predictors.targets import EFFICIENCY, MEMORY, RUNTIME, WAIT, WAIT_CLASS_EDGES
+from predictors.targets import EFFICIENCY, MEMORY, RUNTIME, WAIT
 
 NEAR_LIMIT = 0.98
 """A job that reaches this share of its limit is counted as timing out."""
 MATERIAL_RATIO, MATERIAL_SECONDS = 1.5, 600
 
 NO_ANSWER = WaitAnswer()
-
-_astuple = msgspec.structs.astuple
 
 
 def held_for(entry: OpenJob) -> float:
@@ -56,15 +50,11 @@ def forecast_of(
             waited = round(max(entry.started_at - job.submit_time, 0))
             waits, responses = Quantiles(*[waited] * 5), runtime.quantiles(waited)
     elif entry.queued_at is not None and WAIT in targets and not answer.blocked:
-        held, queued = held_for(entry), max(now - entry.queued_at, 0) if aged else 0
-        first, response = wait_and_response(prediction, job.time_limit_seconds)
-        wait = question.predicted.distribution.less(-queued - question.offset) if question else first.beyond(queued)
-        waits, responses = wait.quantiles(held), response.quantiles(held)
-        if queued or question:
-            responses = _delayed(responses, first.quantiles(held), waits)
-        responses = _within(responses, waits, runtimes, job.time_limit_seconds)
-        classes = wait.class_probabilities(WAIT_CLASS_EDGES, held)
-        remaining_wait = wait.quantiles(-queued) if revision else None
+        queued = max(now - entry.queued_at, 0) if aged else 0
+        asked = question.predicted.distribution.less(-queued - question.offset) if question else None
+        ranges = queued_ranges(prediction, job.time_limit_seconds, held_for(entry), queued, asked)
+        waits, responses, classes = ranges.waits, ranges.responses, ranges.classes
+        remaining_wait = ranges.remaining_wait if revision else None
     elif question:
         remaining_wait = question.predicted.distribution.quantiles(question.offset)
     limit = job.time_limit_seconds
@@ -108,17 +98,3 @@ def _starts(forecast: Forecast, submitted: float) -> tuple[float, ...]:
     if left := forecast.remaining_wait_seconds:
         return forecast.issued_at + left.p50, forecast.issued_at + left.p90
     return (submitted + wait.p50, submitted + wait.p90) if (wait := forecast.wait_seconds) else ()
-
-
-def _delayed(responses: Quantiles, before: Quantiles, after: Quantiles) -> Quantiles:
-    """Each response quantile, later by as much as the wait's has grown."""
-    moved = zip(_astuple(responses), _astuple(before), _astuple(after), strict=True)
-    return Quantiles(*sorted(response + new - old for response, old, new in moved))
-
-
-def _within(responses: Quantiles, waits: Quantiles, runtimes: Quantiles, limit: float | None) -> Quantiles:
-    """The bounds of `wait_and_response` once more, since ageing and rounding move each range by itself."""
-    longest, ends = limit or math.inf, []
-    for end, wait, run in zip(_astuple(responses), _astuple(waits), _astuple(runtimes), strict=True):
-        ends.append(max(min(end, wait + max(longest, run), waits.p99 + run), wait + runtimes.p10, waits.p10 + run))
-    return Quantiles(*ends)

@@ -20,6 +20,7 @@ from predictors.scheduler.causes import CLOSED, block_of, cause_of, why_never
 from predictors.scheduler.features import EARLIEST, NEVER
 from predictors.scheduler.starts import CAUSES
 from predictors.stacking.reliance import Weight
+from predictors.stacking.stacks import Query
 from predictors.state.arrays import Floats
 from predictors.targets import REMAINING, RUNTIME, WAIT
 
@@ -39,7 +40,7 @@ class RemainingWait:
     def __init__(self, forecaster: Forecaster, moments: Moments, store: JobStore) -> None:
         self._features, self._workload = forecaster.features, forecaster.features.workload
         self._stack, self._accuracy = forecaster.stacks[REMAINING], forecaster.accuracy[REMAINING]
-        self._moments, self._store = moments, store
+        self._stacks, self._moments, self._store = forecaster.stacks, moments, store
 
     def answer(self, entry: OpenJob, now: float, *, explained: bool = True) -> WaitAnswer:
         """For a job that has yet to start. It changes nothing."""
@@ -60,8 +61,8 @@ class RemainingWait:
             waited = max(now - entry.queued_at, 0)
             left = prediction.targets[WAIT].base.beyond(waited).less(waited).logs
             guess = (left.item(MEDIAN) + simulated) / 2 if simulated < NEVER - 0.01 else left.item(MEDIAN)
-        earlier = [prediction.targets[RUNTIME].base.logs, left]
-        distribution, example = self._stack.predict(features, {}, REMAINING.value(guess), earlier, WAIT.log(MAX_WAIT))
+        query = Query(REMAINING, {}, REMAINING.value(guess), WAIT.log(MAX_WAIT))
+        [(distribution, example)] = self._stacks.predict(features, [query], prediction.targets[RUNTIME].base.logs, left)
         row, kind, medians = self._workload.row_of(group), CAUSES[round(features.item(_CAUSE))], None
         if left is not _NO_FORECAST and not self._stack.is_novel(example):
             logs, weight = _anchored(distribution.logs, left, simulated), self._moments.first_weights.get(kind)

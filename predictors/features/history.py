@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from predictors.distribution import insert_sorted
 from predictors.features.scopes import Scopes, places_of
 from predictors.kernel import kernel
 from predictors.state.arrays import Floats, Indices
@@ -175,11 +176,7 @@ def _describe(
         if count:
             kept = min(count, _KEPT)
             for k in range(kept):
-                place = k
-                while place and ranked[place - 1] > row[_RECENT + k]:
-                    ranked[place] = ranked[place - 1]
-                    place -= 1
-                ranked[place] = row[_RECENT + k]
+                insert_sorted(ranked, k, row[_RECENT + k])
             for k in range(min(count, 3)):
                 values[k] = row[_RECENT + k]
             values[3] = (ranked[kept // 2] + ranked[(kept - 1) // 2]) / 2

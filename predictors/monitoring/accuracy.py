@@ -15,28 +15,32 @@ from predictors.kernel import kernel
 from predictors.members.ensemble import BASELINE
 from predictors.monitoring.drift import DriftDetector
 from predictors.state.arrays import Floats
+from predictors.state.codec import Number
 from predictors.state.columns import match_columns
 from predictors.targets import Target
 
 WINDOW = 500
 """The means forget like a window of this many outcomes."""
-RANK_EVERY = 16
+BATCH = 16
+"""The means are brought up to date, and the members ranked, after so many outcomes."""
 SCHEDULER, PAIRED = "scheduler", "paired"
 """The scheduler's own estimate of a start, and erelong's on just the questions that the scheduler answered too."""
 
 _LEVELS = Quantiles.__struct_fields__
-_COVERED = len(_LEVELS)
+_COVERED, _MEDIAN = len(_LEVELS), _LEVELS.index("p50")
 
 
 class Accuracy(Struct):
     """Discounted errors of the engine, the members and the baselines; coverage; and drift.
 
-    `means` has each level's coverage, the engine's error, and then the error of each of `predictors`.
+    `means` has each level's coverage, the engine's error, and then the error of each of `predictors`. `batch` has
+    the scores that have yet to count: the floor, the outcome, the range, and what each of `predictors` said.
     """
 
     predictors: tuple[str, ...] = ()
     means: Floats = field(default_factory=lambda: np.full(_COVERED + 1, math.nan))
     ranking: list[str] = []
+    batch: list[tuple[Number | None, ...]] = []
     scored: int = 0
     compared: int = 0
     drifts: int = 0
@@ -45,7 +49,8 @@ class Accuracy(Struct):
 
     def set_members(self, members: tuple[str, ...]) -> None:
         """Track these members. A new one has no error yet, and ranks last."""
-        predictors = tuple(dict.fromkeys(("limit", BASELINE, *members)))
+        if (predictors := tuple(dict.fromkeys(("limit", BASELINE, *members)))) != self.predictors:
+            self.means, self.batch = self._current(), []
         errors = match_columns(self.means[_COVERED + 1 :], self.predictors, predictors)
         self.predictors, self.means = predictors, np.append(self.means[: _COVERED + 1], errors)
         ranked = dict.fromkeys((*self.ranking, *BASE_MEMBERS))
@@ -60,11 +65,11 @@ class Accuracy(Struct):
 
     def discount(self, target: Target, score: Score) -> None:
         self.scored += 1
-        others = [score.baselines.get(name, score.members.get(name, math.nan)) for name in self.predictors]
-        values = np.array((*astuple(score.forecast), score.forecast.p50, *others), float)
-        _discount(self.means, values, float(score.actual), float(target.floor), 1 / min(self.scored, WINDOW))
-        if self.scored % RANK_EVERY == 0:
-            errors = self._errors()
+        given = map((score.members | score.baselines).get, self.predictors)
+        self.batch.append((target.floor, score.actual, *astuple(score.forecast), *given))
+        if self.scored % BATCH == 0:
+            self.means, self.batch = self._current(), []
+            errors = self._errors(self.means)
             self.ranking.sort(key=lambda name: errors.get(name, math.inf))
 
     def compare(self, own: float, scheduler: float) -> None:
@@ -84,24 +89,38 @@ class Accuracy(Struct):
         self.last_drift_at = now
         return True
 
-    def _errors(self) -> dict[str, float]:
-        errors = zip(("erelong", *self.predictors), self.means[_COVERED:].tolist(), strict=True)
+    def _current(self) -> Floats:
+        means = self.means.copy()
+        if self.batch:
+            _discount(means, np.array(self.batch, float), self.scored - len(self.batch))
+        return means
+
+    def _errors(self, means: Floats) -> dict[str, float]:
+        errors = zip(("erelong", *self.predictors), means[_COVERED:].tolist(), strict=True)
         return {name: error for name, error in errors if not math.isnan(error)}
 
     def status(self) -> TargetStatus:
+        means = self._current()
         return TargetStatus(
             scored=self.scored,
             compared=self.compared,
-            log_error=self._errors(),
-            coverage=dict(zip(_LEVELS, self.means.tolist(), strict=False)) if self.scored else {},
+            log_error=self._errors(means),
+            coverage=dict(zip(_LEVELS, means.tolist(), strict=False)) if self.scored else {},
             drifts=self.drifts,
             last_drift_at=self.last_drift_at,
         )
 
 
 @kernel
-def _discount(means: Floats, values: Floats, actual: float, floor: float, rate: float) -> None:
-    for k in range(len(values)):
-        if not math.isnan(values[k]):
-            new = 1.0 * (actual <= values[k]) if k < _COVERED else abs(math.log((values[k] + floor) / (actual + floor)))
-            means[k] = new if math.isnan(means[k]) else means[k] + rate * (new - means[k])
+def _discount(means: Floats, batch: Floats, before: int) -> None:
+    for number in range(len(batch)):
+        floor, actual, values = batch[number, 0], batch[number, 1], batch[number, 2:]
+        for k in range(len(means)):
+            if k < _COVERED:
+                new = 1.0 * (actual <= values[k])
+            else:
+                new = abs(math.log((values[_MEDIAN if k == _COVERED else k - 1] + floor) / (actual + floor)))
+            if not math.isnan(new):
+                means[k] = (
+                    new if math.isnan(means[k]) else means[k] + (new - means[k]) / min(before + number + 1, WINDOW)
+                )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from predictors.distribution import insert_sorted
 from predictors.kernel import allocating_routine, kernel, routine
 from predictors.scheduler.backfill import (
     BY_LIMITS,
@@ -168,13 +169,10 @@ def summarise(
         knot += 1
     after, before = knot_position(knot, job["count"]), knot_position(max(knot - 1, 0), job["count"])
     for run in range(len(times)):
-        time, place = seconds[run, item, knot], run
+        time = seconds[run, item, knot]
         if after > position and time < math.inf:
             time -= (time - seconds[run, item, knot - 1]) * (after - position) / (after - before)
-        while place > 1 and times[place - 1] > max(time - offset, 0.0):
-            times[place] = times[place - 1]
-            place -= 1
-        times[place] = max(time - offset, 0.0)
+        insert_sorted(times[min(run, 1) :], max(run - 1, 0), max(time - offset, 0.0))  # that by the limits stays first
     runs, cause = len(times) - 1, causes[item]
     if cause in (_NONE, _UNKNOWN) and position and times[0] > 0:
         cause = _QUEUE

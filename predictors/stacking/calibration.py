@@ -11,7 +11,6 @@ from msgspec import Struct, field
 from predictors.distribution import LEVELS, MEDIAN, P10, P90, PUBLISHED
 from predictors.kernel import kernel
 from predictors.state.arrays import Floats
-from predictors.targets import RUNTIME
 
 MARGIN = 0.8
 """The share of its allowed misses that a quantile aims for.
@@ -57,8 +56,10 @@ class Calibration(Struct):
         if len(self.groups) != len(BURST_SIZES) + 1:
             self.groups = [Conformal() for _ in range(len(BURST_SIZES) + 1)]
 
-    def levels(self, burst_size: float) -> Floats:
-        return self.groups[bisect(BURST_SIZES, burst_size)].levels
+    @property
+    def levels(self) -> tuple[Floats, ...]:
+        """By group. They change in place."""
+        return tuple(group.levels for group in self.groups)
 
     def learn(self, burst_size: float, issued: Floats, log: float) -> None:
         self.groups[bisect(BURST_SIZES, burst_size)].learn(issued, log)
@@ -104,14 +105,6 @@ class Overrun(Struct):
     seconds: Floats = field(default_factory=lambda: np.full(len(LEVELS), Overrun.MIN_GRACE))
     overruns: list[float] = []
     count: int = 0
-
-    def cap(self, limit: float, *runtimes: Floats | None) -> None:
-        """Lower log quantiles of a runtime, in place."""
-        if self.seconds.item(0) < self.seconds.item(-1):  # else the distribution's ceiling has done it
-            highest = np.log(self.seconds + (limit + RUNTIME.floor))
-            for logs in runtimes:
-                if logs is not None:
-                    np.minimum(logs, highest, out=logs)
 
     def learn(self, overrun: float) -> None:
         self.overruns.append(float(overrun))

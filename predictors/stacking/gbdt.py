@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from predictors.stacking import trees
@@ -30,9 +32,9 @@ POLICY = RefitPolicy(
 class GbdtStacker:
     """The trees of one target, which predict its log median. They read the start of a row, up to `inputs`."""
 
-    def __init__(self, target: Target, inputs: Columns) -> None:
+    def __init__(self, target: Target, inputs: Columns, on_change: Callable[[], None] = lambda: None) -> None:
         self.trees = Trees.none()
-        self._inputs = inputs
+        self._inputs, self._on_change = inputs, on_change
         fingerprint = Fingerprint(inputs, scale=(target.floor, STEPS))
         self.refit = RefitScheduler(f"trees.{target.name}", POLICY, fingerprint, self._install)
 
@@ -62,4 +64,5 @@ class GbdtStacker:
 
     def _install(self, weights: Arrays) -> Arrays:
         self.trees = trees.verified(weights, len(self._inputs))
+        self._on_change()
         return self.trees._asdict()

@@ -83,14 +83,14 @@ class NeuralMdn:
         self.network.load(state.network, examples, now)
         self.calibration, self.weight = state.calibration, state.weight
 
-    def extend(self, row: Row, predictions: dict[str, Prediction]) -> Row:
-        """A stack's row, with this network's own inputs after it."""
+    def extend(self, row: Row, predictions: dict[str, Prediction]) -> None:
+        """Write this network's own inputs to the end of a stack's row."""
         log = self._target.log
         values = [log(predictions[name].value) if name in predictions else math.nan for name in self._members]
         for name, (parts, read) in self._memos.items():
             memo = predictions[name].memo if name in predictions else None
             values += [math.nan] * len(parts) if memo is None else read(memo)
-        return np.concatenate((row, np.array([*map(to_steps, values)], np.int16)))
+        row[-len(values) :] = [*map(to_steps, values)]
 
     def has_predictions(self, row: Row) -> bool:
         return bool(row[-len(self.inputs) :].max() != MISSING)

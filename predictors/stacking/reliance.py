@@ -7,13 +7,16 @@ averaged quantile by quantile, with a learned weight, which goes to the simulati
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct, field
 
 from predictors.distribution import LEVELS, MEDIAN
-from predictors.kernel import kernel
+from predictors.kernel import routine
+from predictors.scheduler.features import NEVER
 from predictors.scheduler.starts import CAUSES
+from predictors.stacking.replay_buffer import MISSING, STEPS
 from predictors.state.arrays import Floats
 from predictors.targets import WAIT
 
@@ -37,25 +40,18 @@ NOVEL_RATIO = 2.0
 TOLERANCE, SMALL_ERROR = 1.25, 0.2
 """A simulation whose error is within this factor of the network's, with so much added to both, is as good as it."""
 
-_REGIME_OF = [next(k for k, causes in enumerate(REGIMES) if cause in causes) for cause in CAUSES]
+_REGIME_OF = np.array([next(k for k, causes in enumerate(REGIMES) if cause in causes) for cause in CAUSES])
 _PRIOR_ERRORS = 0.8 * np.log(LEVELS / (1 - LEVELS))
 _UNPROVEN_SPREADS = UNPROVEN_SPREAD * np.minimum(0.4 + 1.2 * LEVELS, 1)  # what it misses mostly makes a wait longer
 _TAILS = np.minimum(LEVELS, 1 - LEVELS)
 _CAUTIOUS_LEVELS = np.where(LEVELS > 0.6, 1 - 0.7 * (1 - LEVELS), LEVELS)
 _MAX_BATCH = 32
+_NEVER = math.floor(NEVER * STEPS)
+_LONGEST, _WEIGHT, _SKILL, _USUAL_SPREAD, _COUNT, _ERRORS = range(6)
 
 
-class Simulated(Struct, gc=False):
-    """An index in `CAUSES`, and the log start over the simulation's runs."""
-
-    cause: float
-    early: float
-    median: float
-    late: float
-
-    @property
-    def spread(self) -> float:
-        return math.hypot((self.late - self.early) / 2, MIN_SPREAD)
+Simulated = tuple[int, float, float]
+"""An index in `CAUSES`, and the median and the spread of the log start over the simulation's runs."""
 
 
 class Weight(Struct):
@@ -92,26 +88,9 @@ class Regime(Struct):
     usual_spread: float = MIN_SPREAD
     batch: list[tuple[float, float, float, float]] = []
 
-    def novelty(self, simulated: Simulated) -> float:
-        return min(max((simulated.median - self.longest) / math.log(NOVEL_RATIO), 0.0), 1.0)
-
-    def blended(self, simulated: Simulated, network: Floats, bounds: tuple[float, float], *, proven: bool) -> Floats:
-        """Log quantiles, from the `network`'s and the simulation's. One that is `proven` needs no record of its own."""
-        novelty = self.novelty(simulated)
-        weight = self.weight.best + (1 - self.weight.best) * (1.0 if proven else self.skill) * novelty
-        if not weight:
-            return network
-        # Errors that were large beside a narrow spread must not be multiplied by a far wider one.
-        spread = min(simulated.spread, 2 * self.usual_spread)
-        unproven = simulated.spread - spread, 0.0 if proven else 1 / (1 + len(self.errors) / 10)
-        # A small bias on shorter waits may be chance, and one that is proven has been corrected for the site's.
-        bias = spread * self.quantiles.item(MEDIAN)
-        centre = simulated.median - novelty * (bias if proven else min(max(bias, -SMALL_ERROR), SMALL_ERROR))
-        return _blend(network, weight, centre, spread, self.quantiles, unproven, bounds)
-
-    def learn(self, simulated: Simulated, network: float, log: float) -> None:
+    def learn(self, median: float, spread: float, network: float, log: float) -> None:
         """`network` is the network's log median, and `log` the outcome."""
-        self.batch.append((simulated.median, simulated.spread, network, log))
+        self.batch.append((median, spread, network, log))
         if len(self.batch) > min(len(self.errors) // 8, _MAX_BATCH):
             medians, spreads, networks, logs = np.array(self.batch).T
             self.batch = []
@@ -128,7 +107,9 @@ class Regime(Struct):
         self.quantiles = np.sort(prior + trust * (seen[(_CAUTIOUS_LEVELS * count).astype(int)] - prior))
 
 
-class Reliance(Struct):
+class Reliance(Struct, dict=True):
+    """`table` sums up each of the `regimes`, for `blend`."""
+
     regimes: list[Regime] = []
 
     def __post_init__(self) -> None:
@@ -136,24 +117,53 @@ class Reliance(Struct):
             # That a job has room means little until the cluster's size is known, so the network has that case at first.
             has_room = Regime(weight=Weight.starting_at(0.0), skill=0.0)
             self.regimes = [has_room, *(Regime() for _ in REGIMES[1:])]
+        self.table = np.array([*map(_summary, self.regimes)])
 
-    def regime(self, simulated: Simulated) -> Regime:
-        return self.regimes[_REGIME_OF[round(simulated.cause)]]
+    def learn(self, simulated: Simulated, network: float, log: float) -> None:
+        cause, median, spread = simulated
+        regime = self.regimes[index := _REGIME_OF.item(cause)]
+        regime.learn(median, spread, network, log)
+        if not regime.batch:
+            self.table[index] = _summary(regime)
+
+    def is_novel(self, simulated: Simulated) -> bool:
+        cause, median, _ = simulated
+        return _novelty(median, self.regimes[_REGIME_OF.item(cause)].longest) > 0.5
 
 
-@kernel
-def _blend(
-    network: Floats,
-    weight: float,
-    centre: float,
-    spread: float,
-    errors: Floats,
-    unproven: tuple[float, float],
-    bounds: tuple[float, float],
-) -> Floats:
-    """`unproven` is a further spread for which there is no record, and the share of `UNPROVEN_SPREAD` to add to it."""
-    blend = np.empty(len(network))
-    for k in range(len(blend)):
-        own = centre + spread * errors[k] + (unproven[0] + unproven[1] * _UNPROVEN_SPREADS[k]) * _PRIOR_ERRORS[k]
-        blend[k] = network[k] + weight * (min(max(own, bounds[0]), bounds[1]) - network[k])
-    return blend
+def _summary(regime: Regime) -> Floats:
+    numbers = regime.longest, regime.weight.best, regime.skill, regime.usual_spread, len(regime.errors)
+    return np.concatenate((numbers, regime.quantiles))
+
+
+@routine
+def simulated_of(steps: Sequence[int]) -> Simulated:
+    """From a row's first four `SIMULATED` inputs. The cause is -1 where the simulation gives no start."""
+    cause, early, median, late = int(steps[0]), int(steps[1]), int(steps[2]), int(steps[3])
+    if min(cause, early, median, late) == MISSING or median >= _NEVER:
+        return -1, 0.0, 0.0
+    return cause // STEPS, median / STEPS, math.hypot((late - early) / STEPS / 2, MIN_SPREAD)
+
+
+@routine
+def _novelty(median: float, longest: float) -> float:
+    return min(max((median - longest) / math.log(NOVEL_RATIO), 0.0), 1.0)
+
+
+@routine
+def blend(table: Floats, simulated: Simulated, proven: bool, lowest: float, highest: float, logs: Floats) -> None:
+    """Move the network's log quantiles towards the simulation's. One that is `proven` needs no record of its own."""
+    cause, median, whole_spread = simulated
+    regime = table[_REGIME_OF[cause]]
+    novelty, errors = _novelty(median, regime[_LONGEST]), regime[_ERRORS:]
+    weight = regime[_WEIGHT] + (1 - regime[_WEIGHT]) * (1.0 if proven else regime[_SKILL]) * novelty
+    # Errors that were large beside a narrow spread must not be multiplied by a far wider one.
+    spread = min(whole_spread, 2 * regime[_USUAL_SPREAD])
+    unproven = 0.0 if proven else 1 / (1 + regime[_COUNT] / 10)
+    # A small bias on shorter waits may be chance, and one that is proven has been corrected for the site's.
+    bias = spread * errors[MEDIAN]
+    centre = median - novelty * (bias if proven else min(max(bias, -SMALL_ERROR), SMALL_ERROR))
+    for k in range(len(logs)):
+        unrecorded = whole_spread - spread + unproven * _UNPROVEN_SPREADS[k]
+        own = centre + spread * errors[k] + unrecorded * _PRIOR_ERRORS[k]
+        logs[k] += weight * (min(max(own, lowest), highest) - logs[k])

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from predictors.distribution import MEDIAN, P10, P90
-from predictors.features.extractor import COLUMN
-from predictors.kernel import kernel, routine
 from predictors.scheduler.features import SIMULATED
-from predictors.state.arrays import Floats
+from predictors.stacking.derived import AS_GIVEN, FOR_REMAINING, FOR_RESPONSE, FOR_WAIT
 from predictors.targets import EFFICIENCY, FINISH, MEMORY, REMAINING, RESPONSE, RUNTIME, WAIT, WAIT_CLASS_EDGES
 
 PARTS = "parts"
@@ -34,9 +30,9 @@ class Component(NamedTuple):
 
 @dataclass(frozen=True)
 class TargetSpec:
-    """`features` are prefixes of feature names. `derive` writes the inputs named in `derived`, given the
-    features and the log quantiles of so many `earlier` targets. A `simulated` target also leans on the simulation,
-    which is `proven` if other targets' models have corrected it already.
+    """`features` are prefixes of feature names. `derivation` says how `derive` makes the inputs named in
+    `derived`. A `simulated` target also leans on the simulation, which is `proven` if other targets' models have
+    corrected it already.
 
     `trees` says whether the target has boosted trees. One without is centred on `derived[0]` if it has that,
     else on its best member. `step_interval` is how many examples and outcomes pass between a mature network's steps,
@@ -47,8 +43,7 @@ class TargetSpec:
     features: tuple[str, ...]
     components: tuple[Component, ...]
     derived: tuple[str, ...] = ()
-    derive: Callable[..., None] | None = None
-    earlier: int = 0
+    derivation: int = AS_GIVEN
     simulated: bool = False
     proven: bool = False
     trees: bool = True
@@ -70,52 +65,7 @@ _ANYWHERE = (
     Component("trees", 0.15, 0.2),
 )
 
-_FLOOR = RUNTIME.floor
-_CPUS, _LIMIT = COLUMN["request.cpus"], COLUMN["request.limit"]
-_WAITING, _RUNNING, _FREE = (COLUMN[f"queue.user.{name}_cpus"] for name in ("waiting", "running", "free"))
 _TURNS = ("turn.median", "turn.mean", "turn.p90", "turn.now")
-
-
-@routine
-def _range(logs: Floats) -> tuple[float, float, float]:
-    return math.exp(logs[P10]) - _FLOOR, math.exp(logs[MEDIAN]) - _FLOOR, math.exp(logs[P90]) - _FLOOR
-
-
-@kernel
-def _for_wait(out: Floats, features: Floats, runtimes: Floats) -> None:
-    """When this job's turn would come if the user's waiting jobs ran as long as it, on the user's usual CPUs."""
-    cpus = math.expm1(features[_CPUS]) if features[_CPUS] > 0 else 1.0
-    waiting, running = math.expm1(features[_WAITING]), math.expm1(features[_RUNNING])
-    share = max(running + math.expm1(features[_FREE]), cpus)
-    r10, r50, r90 = _range(runtimes)
-    mean = 0.3 * r10 + 0.4 * r50 + 0.3 * r90
-    ahead = max(waiting + running / 2 + cpus - share / 2, 0.0)
-    turns = waiting * r50 / share, ahead * mean / share, waiting * r90 / share, waiting * mean / max(running, cpus)
-    for k, seconds in enumerate((r10, r50, r90, *turns)):
-        out[k] = math.log(max(seconds, 0.0) + _FLOOR)
-
-
-@kernel
-def _for_response(out: Floats, features: Floats, runtimes: Floats, waits: Floats) -> None:
-    r10, r50, r90 = _range(runtimes)
-    w10, w50, w90 = _range(waits)
-    limit = math.exp(float(features[_LIMIT])) - _FLOOR
-    sums = (r50 + w50, r10 + w10, r90 + w90, r90 + w10, r50 + w90, r10 + w50, r90 + w50, limit + w10)
-    for k, seconds in enumerate((*sums, r10, r50, r90, w10, w50, w90)):
-        out[k] = math.log(seconds + _FLOOR)
-
-
-@kernel
-def _for_remaining(out: Floats, features: Floats, runtimes: Floats, left: Floats) -> None:
-    """`left` is what the job's first forecast leaves of its wait."""
-    _for_wait(out[3:], features, runtimes)
-    out[0], out[1], out[2] = left[MEDIAN], left[P10], left[P90]
-
-
-def _as_given(out: Floats, _: Floats, inputs: Floats) -> None:
-    out[:] = inputs[: len(out)]
-
-
 _RUNTIMES = ("forecast.runtime_p10", "forecast.runtime_p50", "forecast.runtime_p90")
 _WAITS = ("forecast.wait_p10", "forecast.wait_p50", "forecast.wait_p90")
 _SUMS = tuple(f"sum.{pair}" for pair in ("50_50", "10_10", "90_90", "90_10", "50_90", "10_50", "90_50", "limit_10"))
@@ -151,8 +101,7 @@ TARGET_SPECS = {
             "runtime.user.slow",
         ),
         derived=(*_RUNTIMES, *_TURNS),
-        derive=_for_wait,
-        earlier=1,
+        derivation=FOR_WAIT,
         simulated=True,
         neural=("bigru", "gat"),
         step_seconds=1800,
@@ -174,8 +123,7 @@ TARGET_SPECS = {
     RESPONSE: TargetSpec(
         features=("request.", "backfill.", "response.", "wait.user.", "wait.exact.", *_OWN_QUEUE),
         derived=(*_SUMS, *_RUNTIMES, *_WAITS),
-        derive=_for_response,
-        earlier=2,
+        derivation=FOR_RESPONSE,
         neural=(PARTS,),
         components=(
             *_ANYWHERE,
@@ -215,8 +163,7 @@ TARGET_SPECS = {
     REMAINING: TargetSpec(
         features=("request.", "queue.", "backfill.", "standing.", "bound.", "wait.", "prompt_wait."),
         derived=("first.p50", "first.p10", "first.p90", *_RUNTIMES, *_TURNS),
-        derive=_for_remaining,
-        earlier=2,
+        derivation=FOR_REMAINING,
         simulated=True,
         step_interval=16,
         components=(
@@ -240,8 +187,6 @@ TARGET_SPECS = {
                 for name in ("jobs", "running_rows", "ended", "depth", "sibling_mean", "sibling_spread")
             ),
         ),
-        derive=_as_given,
-        earlier=1,
         simulated=True,
         proven=True,
         trees=False,

@@ -1,42 +1,32 @@
-"""From features and members' predictions to a distribution, for one target.
-
-1. Boosted trees give a median. Until their first fit, the member with the best discounted error does.
-2. A mixture density network predicts the whole distribution, from components centred on that and on other anchors.
-3. Conformal levels widen the upper quantiles for as long as they miss too often.
-4. Where a torch member has a prediction, a second network adds components of its own.
-5. A wait is averaged with the simulation's, as far as that has proved right or the job is new to the network.
-"""
+"""One target's models, and how they learn. `inference` makes forecasts with them."""
 
 from __future__ import annotations
 
-import math
 from bisect import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
 
 from erelong_protocol.settings import BASE_MEMBERS
-from predictors.distribution import LEVELS, MEDIAN, Distribution
+from predictors.distribution import LEVELS, MEDIAN, NO_CEILING, Distribution
 from predictors.features.extractor import COLUMN, NAMES
 from predictors.features.probe import feature_columns, probe_rows
-from predictors.kernel import kernel, routine
 from predictors.members.base import Prediction
-from predictors.scheduler.features import NEVER, SIMULATED
+from predictors.scheduler.features import SIMULATED
 from predictors.stacking import mixture, trees
-from predictors.stacking.calibration import Calibration
+from predictors.stacking.calibration import BURST_SIZES, Calibration
+from predictors.stacking.derived import derive
 from predictors.stacking.gbdt import GbdtStacker
 from predictors.stacking.groups import groups_of
-from predictors.stacking.mdn import Mdn, MdnState, Network, mixture_of
-from predictors.stacking.mixture import write_quantiles
+from predictors.stacking.inference import BEST, CENTRE, LAST_INPUTS, StackArrays, bounds_of, centre_on
+from predictors.stacking.mdn import Mdn, MdnState
 from predictors.stacking.neural_mdn import NeuralMdn, NeuralMdnState, member_inputs
-from predictors.stacking.reliance import Reliance, Simulated
-from predictors.stacking.replay_buffer import AT_LEAST, EXACT, MISSING, STEPS, ReplayBuffer, Row, to_steps
+from predictors.stacking.reliance import Reliance, Simulated, simulated_of
+from predictors.stacking.replay_buffer import AT_LEAST, EXACT, MISSING, STEPS, ReplayBuffer, Row
 from predictors.stacking.specs import TARGET_SPECS
-from predictors.stacking.trees import sum_of
-from predictors.state.arrays import Floats, Indices
+from predictors.state.arrays import Floats
 from predictors.state.columns import Columns, name_of, positions, versioned
 from predictors.state.fingerprint import report_change
 from predictors.targets import Target
@@ -48,17 +38,8 @@ TRUSTED_AFTER = 60
 """Over this many of the network's steps, the median passes from the best member to the network."""
 STEP_DOUBLINGS = (3000, 12_000, 80_000)
 """A new network has most to learn. The gap between its steps doubles at each of these counts, up to `step_interval`."""
-MAX_SPAN = 24.0
-"""The widest that a distribution can be, on the log scale."""
 
-_WAITING, _BURST = COLUMN["queue.user.waiting_jobs"], COLUMN["queue.user.burst"]
-_LAST_INPUTS = ("best_member", "trees", "centre", "floor")
-_BEST, _TREES, _CENTRE, _FLOOR = range(-len(_LAST_INPUTS), 0)
-_PULLED = 1 - np.abs(2 * LEVELS - 1) ** 4  # the far tails stay where they are
 _UNDECIDED, _SKIPPED = -1, -2
-_NEVER = math.floor(NEVER * STEPS)
-_Inputs = tuple[Floats, Indices, Floats, tuple[float, ...]]
-"""The features, which of them are read, the derived inputs, and the members' predictions with the best one last."""
 
 
 class PendingExample(Struct, gc=False):
@@ -96,28 +77,36 @@ class StackState(Struct):
 
 
 class Stack:
-    """The models of one target. It matches `examples` to its columns, and each saved model to its fingerprint."""
+    """The models of one target. It matches `examples` to its columns, and each saved model to its fingerprint.
+
+    It calls `on_change` whenever `arrays` has others than before.
+    """
 
     def __init__(
-        self, target: Target, members: tuple[str, ...], state: StackState, examples: ReplayBuffer, now: float
+        self,
+        target: Target,
+        members: tuple[str, ...],
+        state: StackState,
+        examples: ReplayBuffer,
+        now: float,
+        on_change: Callable[[], None],
     ) -> None:
         self._target, self._spec = target, TARGET_SPECS[target]
         features = [name for name in NAMES if name.startswith(self._spec.features)]
         self._features = np.array([COLUMN[name] for name in features])
         predictions = _member_columns([f"member.{name}" for name in BASE_MEMBERS], members)
-        own = (*feature_columns(features), *_derived_columns(target), *predictions, *_LAST_INPUTS)
+        own = (*feature_columns(features), *_derived_columns(target), *predictions, *LAST_INPUTS)
         self._neural: NeuralMdn | None = None
         if set(neural := self._spec.neural) & set(members):
             self._neural = NeuralMdn(target, own, neural, _member_columns(member_inputs(neural), members))
-        self._width, self._floor = len(own), float(target.floor)
-        self._lowest, self._highest = target.log(0), target.log(0) + MAX_SPAN
+        self._width = len(own)
         self.columns = own + (self._neural.inputs if self._neural else ())
         self.inputs = tuple(map(name_of, self.columns))
-        self.gbdt = GbdtStacker(target, own[: own.index("trees")])
+        self.gbdt = GbdtStacker(target, own[: own.index("trees")], on_change)
         self._network = Mdn(f"mdn.{target.name}", target, own, self._spec.components, self._spec.edges)
         self._networks = [self._network, self._neural.network] if self._neural else [self._network]
         self._calibration, self._schedule, self._reliance = state.calibration, state.schedule, state.reliance
-        self._simulated = slice(first := self.inputs.index(SIMULATED[0]), first + 4) if self._spec.simulated else None
+        self._simulated = self.inputs.index(SIMULATED[0]) if self._spec.simulated else -1
         self._examples = examples
         examples.convert(self.columns, target)
         if state.gbdt:
@@ -149,56 +138,35 @@ class Stack:
     def is_trained(self) -> bool:
         return self._network.steps >= TRUSTED_AFTER
 
-    def predict(
-        self, features: Floats, members: dict[str, Prediction], best: float, earlier: list[Floats], ceiling: float
-    ) -> tuple[Distribution, PendingExample]:
-        """`best` is the best member's prediction, and `ceiling` a log value to stay under. It changes nothing."""
-        target, spec = self._target, self._spec
-        predictions = (
-            *[float(members[name].value) if name in members else math.nan for name in BASE_MEMBERS],
-            float(best),
-        )
-        derived, burst_size = (
-            np.empty(len(spec.derived)),
-            math.expm1(max(features.item(_WAITING), features.item(_BURST))),
-        )
-        if spec.derive:
-            spec.derive(derived, features, *earlier[: spec.earlier])
-        inputs, bounds = (features, self._features, derived, predictions), (self._lowest, min(ceiling, self._highest))
-        models, levels = (self.gbdt.trees[:3], self._network.arrays), self._calibration.levels(burst_size)
-        row = np.empty(self._width, np.int16)
-        logs: Floats = np.empty(len(LEVELS))
-        _predict(inputs, self._floor, spec.trees, models, levels, bounds, row, logs)
-        if not (self.is_trained or members.keys().isdisjoint(BASE_MEMBERS)):
-            pull = (1 - self._network.steps / TRUSTED_AFTER) * (target.log(best) - logs[MEDIAN])
-            logs = np.clip(logs + pull * _PULLED, *bounds)
-            logs.sort()
-        example = PendingExample(row, burst_size)
-        if neural := self._neural:
-            example.row = neural.extend(row, members)
-            if self.is_trained and neural.has_predictions(example.row):
-                example.base_logs, levels = logs, neural.calibration.levels(burst_size)
-                logs = mixture.quantiles(neural.pooled(example.row, self._network.components(row)), levels, *bounds)
-        if simulated := self._simulated_in(row):
-            base_logs, regime = example.base_logs, self._reliance.regime(simulated)
-            example.network_log = (logs if base_logs is None else base_logs).item(MEDIAN)
-            logs = regime.blended(simulated, logs, bounds, proven=spec.proven)
-            if base_logs is not None:
-                example.base_logs = regime.blended(simulated, base_logs, bounds, proven=spec.proven)
-        return Distribution(target, logs, ceiling), example
+    @property
+    def arrays(self) -> StackArrays:
+        spec = self._spec
+        layout = len(spec.derived), spec.derivation, int(spec.trees), self._simulated, int(spec.proven)
+        models = self.gbdt.trees[:3], self._network.arrays, self._calibration.levels, self._reliance.table
+        return float(self._target.floor), layout, self._features, *models
+
+    @property
+    def youth(self) -> float:
+        """How far the median is still pulled towards the best member's."""
+        return 1 - self._network.steps / TRUSTED_AFTER if self._network.steps < TRUSTED_AFTER else 0
+
+    def pooled_logs(self, example: PendingExample, members: dict[str, Prediction], ceiling: float) -> Floats | None:
+        """Put the torch members' predictions into the row. Returns the log quantiles with them, if they count."""
+        if not (neural := self._neural):
+            return None
+        neural.extend(row := example.row, members)
+        if not (self.is_trained and neural.has_predictions(row)):
+            return None
+        levels = neural.calibration.levels[bisect(BURST_SIZES, example.burst_size)]
+        bounds = bounds_of(self._target.floor, ceiling)
+        return mixture.quantiles(neural.pooled(row, self._network.components(row)), levels, *bounds)
 
     def is_novel(self, example: PendingExample) -> bool:
         """Whether the simulation gives the job a longer wait than any of its kind that was learned from lately."""
-        simulated = self._simulated_in(example.row)
-        return bool(simulated and self._reliance.regime(simulated).novelty(simulated) > 0.5)
+        return example.network_log is not None and self._reliance.is_novel(self._simulated_in(example))
 
-    def _simulated_in(self, row: Row) -> Simulated | None:
-        if not self._simulated:
-            return None
-        cause, early, median, late = steps = row[self._simulated].tolist()
-        if MISSING in steps or median >= _NEVER:
-            return None
-        return Simulated(cause / STEPS, early / STEPS, median / STEPS, late / STEPS)
+    def _simulated_in(self, example: PendingExample) -> Simulated:
+        return simulated_of(example.row[self._simulated : self._simulated + 4].tolist())
 
     def influences(self, example: PendingExample) -> dict[str, float]:
         """How far each group of inputs moves the log median, against their averages. It changes nothing."""
@@ -210,13 +178,13 @@ class Stack:
 
     def _median(self, row: Row) -> float:
         own = row[: self._width]
-        own[_CENTRE] = own[_BEST]
+        own[CENTRE] = own[BEST]
         if len(roots := self.gbdt.trees.roots):
-            _centre_on(own, trees.predict(roots, *self.gbdt.trees[1:3], own))
+            centre_on(own, trees.predict(roots, *self.gbdt.trees[1:3], own))
         components = self._network.components(own)
         if self._neural and self._neural.has_predictions(row):
             components = self._neural.pooled(row, components)
-        return float(mixture.quantiles(components, LEVELS, self._lowest, self._highest)[MEDIAN])
+        return float(mixture.quantiles(components, LEVELS, *bounds_of(self._target.floor, NO_CEILING))[MEDIAN])
 
     def begin(self, example: PendingExample, time: float, now: float, *, jobs: float = 1) -> None:
         """Note that the job's clock for this target started at `time`. It stands for so many like `jobs`."""
@@ -248,8 +216,8 @@ class Stack:
             self._examples.settle(example.number, log, EXACT if exact else AT_LEAST)
             if self._spec.trees:
                 self.gbdt.advance(self._examples, now)
-            if exact and example.network_log is not None and (simulated := self._simulated_in(example.row)):
-                self._reliance.regime(simulated).learn(simulated, example.network_log, log)
+            if exact and example.network_log is not None and (simulated := self._simulated_in(example))[0] >= 0:
+                self._reliance.learn(simulated, example.network_log, log)
         if exact:
             self.calibrate(example, issued, log, is_example=example.number != _SKIPPED)
         self._train(now)
@@ -302,48 +270,7 @@ def _derived_columns(target: Target) -> Columns:
     """The inputs that a target derives from earlier targets, versioned like features by their values on the probe."""
     spec, rows = TARGET_SPECS[target], probe_rows()
     samples = np.empty((len(rows), len(spec.derived)))
+    earlier = np.linspace((5, 6), 9, len(LEVELS)).T
     for out, features in zip(samples, rows, strict=True):
-        if spec.derive:
-            spec.derive(out, features, *[np.linspace(5 + k, 9, len(LEVELS)) for k in range(spec.earlier)])
+        derive(spec.derivation, features, earlier, out)
     return versioned(spec.derived, samples)
-
-
-@kernel
-def _predict(
-    inputs: _Inputs,
-    floor: float,
-    has_trees: bool,
-    models: tuple[tuple[Any, ...], Network],
-    levels: Floats,
-    bounds: tuple[float, float],
-    row: Row,
-    logs: Floats,
-) -> None:
-    """Fill in a job's `row`, and its log quantiles at `levels`."""
-    (roots, splits, leaves), network = models
-    _encode(inputs, floor, has_trees, row)
-    if len(roots):
-        _centre_on(row, sum_of(roots, splits, leaves, row))
-    write_quantiles(mixture_of(network, row), levels, bounds[0], bounds[1], logs)
-
-
-@routine
-def _encode(inputs: _Inputs, floor: float, has_trees: bool, row: Row) -> None:
-    """As if there were no trees yet."""
-    features, columns, derived, predictions = inputs
-    for k in range(len(columns)):
-        row[k] = to_steps(float(features[columns[k]]))
-    for k in range(len(derived)):
-        row[len(columns) + k] = to_steps(derived[k])
-    row[_BEST] = to_steps(math.log(predictions[-1] + floor))
-    for k in range(len(predictions) - 1):
-        row[len(columns) + len(derived) + k] = to_steps(math.log(predictions[k] + floor))
-    row[_TREES], row[_FLOOR] = MISSING, to_steps(math.log(floor))
-    row[_CENTRE] = row[len(columns)] if len(derived) and not has_trees else row[_BEST]
-
-
-@routine
-def _centre_on(row: Row, median: float) -> None:
-    """Put the centre midway between the trees, which know more, and the best member, which learns sooner."""
-    row[_TREES] = to_steps(median)
-    row[_CENTRE] = (int(row[_TREES]) + int(row[_BEST])) // 2

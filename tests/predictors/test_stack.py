@@ -13,7 +13,7 @@ from predictors.monitoring.drift import WINDOW, DriftDetector
 from predictors.stacking import mixture, trees
 from predictors.stacking.calibration import MARGIN, Conformal, Overrun
 from predictors.stacking.gbdt import GbdtStacker
-from predictors.stacking.reliance import Regime, Simulated
+from predictors.stacking.reliance import MIN_SPREAD, REGIMES, Regime, Reliance, blend
 from predictors.stacking.replay_buffer import EXACT, MISSING, STEPS, ReplayBuffer
 from predictors.targets import RUNTIME, WAIT
 from tests.predictors.support import reloaded
@@ -181,13 +181,17 @@ def test_a_restored_drift_detector_equals_one_that_never_stopped(rng):
 
 
 def test_one_long_wait_with_room_to_spare_does_not_make_the_next_far_longer():
-    regime, has_room = Regime(), Simulated(0, *[WAIT.log(0)] * 3)
+    reliance, has_room = Reliance([Regime() for _ in REGIMES]), (0, WAIT.log(0), MIN_SPREAD)
     for _ in range(3):
-        regime.learn(has_room, WAIT.log(0), WAIT.log(86400))
-    network = np.full(len(LEVELS), WAIT.log(3600))
-    for simulated in (has_room, Simulated(0, WAIT.log(0), WAIT.log(0), WAIT.log(600))):
-        assert regime.blended(simulated, network, (0, 30), proven=False)[MEDIAN] < WAIT.log(30 * 86400)
-    assert regime.blended(has_room, network, (0, 30), proven=False)[MEDIAN] < WAIT.log(2 * 86400)
+        reliance.learn(has_room, WAIT.log(0), WAIT.log(86400))
+
+    def blended(simulated):
+        logs = np.full(len(LEVELS), WAIT.log(3600))
+        blend(reliance.table, simulated, False, 0, 30, logs)
+        return logs[MEDIAN]
+
+    assert blended((0, WAIT.log(0), 1.2)) < WAIT.log(30 * 86400)
+    assert blended(has_room) < WAIT.log(2 * 86400)
 
 
 def test_an_output_beyond_the_widest_scale_is_pulled_back_even_where_a_wider_one_would_fit_better():
