@@ -16,13 +16,19 @@ MAX_CPUS = 2**25
 MAX_SECONDS = 2 * 366 * 86400
 MAX_BYTES_PER_CPU = 2**44
 
-_MAXIMA = {"cpus": MAX_CPUS, "gpus": MAX_CPUS, "nodes": MAX_CPUS, "time_limit_seconds": MAX_SECONDS}
-
 
 def plausible(job: Job) -> Job:
     """The job, with each such value in its request unknown."""
-    unknown: dict[str, Any] = {name: None for name, limit in _MAXIMA.items() if (getattr(job, name) or 0) > limit}
-    if not is_plausible(MEMORY, job.memory_requested_bytes or 0, job):
+    unknown: dict[str, Any] = {}
+    if (job.cpus or 0) > MAX_CPUS:
+        unknown["cpus"] = None
+    if (job.gpus or 0) > MAX_CPUS:
+        unknown["gpus"] = None
+    if (job.nodes or 0) > MAX_CPUS:
+        unknown["nodes"] = None
+    if (job.time_limit_seconds or 0) > MAX_SECONDS:
+        unknown["time_limit_seconds"] = None
+    if job.memory_requested_bytes and not is_plausible(MEMORY, job.memory_requested_bytes, job):
         unknown["memory_requested_bytes"] = None
     return replace(job, **unknown) if unknown else job
 

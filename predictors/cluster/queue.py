@@ -8,9 +8,22 @@ import numpy as np
 from msgspec import Struct, field
 
 from erelong_protocol.explanation import QueuePosition
-from predictors.cluster.totals import CPUS, JOBS, RUNNING, SCOPES, WORK, Entries, Totals, write_ages
+from predictors.cluster.totals import (
+    CPUS,
+    JOBS,
+    RUNNING,
+    SCOPES,
+    UNBOUNDED,
+    WORK,
+    Counted,
+    Entries,
+    Totals,
+    add_entry,
+    remove_entry,
+    write_ages,
+)
 from predictors.features import activity
-from predictors.features.activity import Activity, describe_activity
+from predictors.features.activity import Activity, describe_activity, note_exit, note_start
 from predictors.features.scopes import CLUSTER, Scopes, partition_key
 from predictors.kernel import kernel
 from predictors.state.arrays import Floats, Indices
@@ -44,6 +57,8 @@ _CLUSTER, _PARTITION, _USER = range(3)
 _CLUSTER_KEY = key_of(CLUSTER)
 _ACTIVITY, _WIDTH = len(STATISTICS), len(NAMES) // SCOPES
 _START_RATE, _DAILY_STARTS = (_ACTIVITY + activity.STATISTICS.index(n) for n in ("start_rate", "daily_starts"))
+_Tables = tuple[TableArrays, TableArrays]
+"""Those of the totals and of the activity."""
 
 
 class Queue(Struct, dict=True):
@@ -105,14 +120,13 @@ class Queue(Struct, dict=True):
         if running and not self.has_queued and (place := totals.places.get(key)):
             before = totals.entries[place]
             self.has_queued = bool(not before["running"] and since - before["since"] >= QUEUED_SECONDS)
-        self.leave(key, now)
-        totals.add(key, scopes.keys, running, cpus, expected, since)
-        if running:
-            self.activity.started(scopes.keys, now, totals)
+        is_known, place, job = key in totals.places, totals.place(key), (running, cpus, expected, since)
+        tables = totals.table.with_room(SCOPES, UNBOUNDED), self.activity.arrays
+        _enter(tables, totals.entries, place, is_known, scopes.keys, job, now)
 
     def leave(self, key: str, now: float) -> None:
-        if place := self.totals.remove(key):
-            self.activity.left(self.totals, place, now)
+        if place := self.totals.vacate(key):
+            _leave((self.totals.table.arrays, self.activity.arrays), self.totals.entries, place, now)
 
     def describe(
         self, scopes: Scopes, cpus: int, expected: int, now: float, out: Floats, ahead: int = 0
@@ -159,8 +173,26 @@ class Queue(Struct, dict=True):
 
 
 @kernel
+def _enter(
+    tables: _Tables, entries: Entries, place: int, is_known: bool, keys: Indices, job: Counted, now: float
+) -> None:
+    if is_known:
+        remove_entry(tables[0], entries, place)
+        note_exit(tables[1], entries, place, now)
+    add_entry(tables[0], entries, place, keys, job)
+    if job[0]:
+        note_start(tables[1], keys, now, tables[0])
+
+
+@kernel
+def _leave(tables: _Tables, entries: Entries, place: int, now: float) -> None:
+    remove_entry(tables[0], entries, place)
+    note_exit(tables[1], entries, place, now)
+
+
+@kernel
 def _describe(
-    tables: tuple[TableArrays, TableArrays],
+    tables: _Tables,
     entries: Entries,
     keys: Indices,
     job: tuple[int, int, int],

@@ -23,7 +23,9 @@ ENTRY = np.dtype([*_SAVED.items(), ("before", "i4", SCOPES), ("after", "i4", SCO
 """A job, with its expected runtime in seconds, and its neighbours in each scope. Entry 0 stands for none."""
 
 Entries = NDArray[Any]
-_UNBOUNDED = 2**31
+Counted = tuple[bool, int, int, float]
+"""Whether a job is running, its CPUs, its expected runtime, and since when it has run or waited."""
+UNBOUNDED = 2**31
 
 
 class Totals:
@@ -43,23 +45,32 @@ class Totals:
     def from_plain(cls, data: Plain) -> Totals:
         totals, columns = cls(), (unpack(data[name]) for name in _SAVED)
         for job, keys, running, cpus, expected, since in zip(data["jobs"], *columns, strict=True):
-            totals.add(job, keys, bool(running), int(cpus), int(expected), float(since))
+            table, counted = (
+                totals.table.with_room(SCOPES, UNBOUNDED),
+                (bool(running), int(cpus), int(expected), float(since)),
+            )
+            place = totals.place(job)
+            _add(table, totals.entries, place, keys, counted)
         return totals
 
-    def add(self, job: str, keys: Indices, running: bool, cpus: int, expected: int, since: float) -> None:
-        place = self._place(job)
-        _add(self.table.with_room(SCOPES, _UNBOUNDED), self.entries, place, keys, running, cpus, expected, since)
+    def place(self, job: str) -> int:
+        """Make a job the newest, and return its place, which it keeps if it has one. `entries` may be replaced."""
+        if not self._vacant:
+            size = len(self.entries)
+            self.entries = np.pad(self.entries.view(np.uint8), (0, (16 + size // 4) * ENTRY.itemsize)).view(ENTRY)
+            self._vacant += reversed(range(size, len(self.entries)))
+        place = self.places[job] = self.places.pop(job, 0) or self._vacant.pop()
+        return place
 
     def add_like(self, job: str, other: str) -> None:
-        """Add a job with the entry of an `other`, if that has one."""
+        """Add a job that has no place, with the entry of an `other`, if that has one."""
         if source := self.places.get(other):
-            place = self._place(job)
+            place = self.place(job)
             _add_like(self.table.arrays, self.entries, place, source)
 
-    def remove(self, job: str) -> int:
-        """Returns the job's place, where its entry stays until the next is added, or else 0."""
+    def vacate(self, job: str) -> int:
+        """Returns the place that a job had, or else 0."""
         if place := self.places.pop(job, 0):
-            _remove(self.table.arrays, self.entries, place)
             self._vacant.append(place)
         return place
 
@@ -73,14 +84,6 @@ class Totals:
         first = self.of(key)[_FIRST]
         return self.entries[_until(self.entries, first, self.places.get(job, 0), scope)]
 
-    def _place(self, job: str) -> int:
-        if not self._vacant:
-            size = len(self.entries)
-            self.entries = np.pad(self.entries.view(np.uint8), (0, (16 + size // 4) * ENTRY.itemsize)).view(ENTRY)
-            self._vacant += reversed(range(size, len(self.entries)))
-        place = self.places[job] = self._vacant.pop()
-        return place
-
 
 @routine
 def write_ages(entries: Entries, row: Indices, now: float, out: Floats) -> None:
@@ -91,34 +94,23 @@ def write_ages(entries: Entries, row: Indices, now: float, out: Floats) -> None:
 
 
 @kernel
-def _add(
-    table: TableArrays,
-    entries: Entries,
-    place: int,
-    keys: Indices,
-    running: bool,
-    cpus: int,
-    seconds: int,
-    since: float,
-) -> None:
-    entry = entries[place]
-    entry["running"], entry["cpus"], entry["expected"], entry["since"] = running, cpus, seconds, since
-    for scope in range(SCOPES):
-        entry["keys"][scope] = keys[scope]
-    _link(table, entries, place)
+def _add(table: TableArrays, entries: Entries, place: int, keys: Indices, job: Counted) -> None:
+    add_entry(table, entries, place, keys, job)
 
 
 @kernel
 def _add_like(table: TableArrays, entries: Entries, place: int, source: int) -> None:
-    entries[place] = entries[source]
-    _link(table, entries, place)
+    like = entries[source]
+    add_entry(table, entries, place, like["keys"], (like["running"], like["cpus"], like["expected"], like["since"]))
 
 
 @routine
-def _link(table: TableArrays, entries: Entries, place: int) -> None:
+def add_entry(table: TableArrays, entries: Entries, place: int, keys: Indices, job: Counted) -> None:
     entry = entries[place]
+    entry["running"], entry["cpus"], entry["expected"], entry["since"] = job
     for scope in range(SCOPES):
-        row = table[1][claim_row(table, entry["keys"][scope]), entry["running"] * RUNNING :]
+        entry["keys"][scope] = keys[scope]
+        row = table[1][claim_row(table, keys[scope]), entry["running"] * RUNNING :]
         entry["before"][scope], entry["after"][scope] = row[_LAST], 0
         entries[row[_LAST]]["after"][scope] = place
         row[_FIRST], row[_LAST] = row[_FIRST] if row[JOBS] else place, place
@@ -126,8 +118,8 @@ def _link(table: TableArrays, entries: Entries, place: int) -> None:
         row[WORK] += entry["cpus"] * entry["expected"]
 
 
-@kernel
-def _remove(table: TableArrays, entries: Entries, place: int) -> None:
+@routine
+def remove_entry(table: TableArrays, entries: Entries, place: int) -> None:
     (links, cells), entry = table, entries[place]
     for scope in range(SCOPES):
         index, before, after = find_row(links, entry["keys"][scope]), entry["before"][scope], entry["after"][scope]

@@ -126,6 +126,8 @@ class Batches(Struct, dict=True):
             entry.batch = f"{_ARRAY}{job.array_id}" if is_own else entry.scopes.exact
         members = self.members.setdefault(entry.batch, {})
         members[entry.key] = entry
+        if len(members) > 2:
+            return
         if not entry.batch.startswith(_ARRAY):
             return
         if (array_id := entry.batch.removeprefix(_ARRAY)) not in self.arrays:

@@ -24,6 +24,8 @@ class Clock(Struct):
     While they differ, `set_by` is the id and array of the job that set `now`. `latest_job` is the confirmed time of the
     latest job's event, and `settled` what that was before the present run of events began. `latest_submit` and
     `settled_submit` are the same for when jobs were submitted.
+
+    `for_models` is the time for statistics that fade. A wrong date must not wipe them, which a rewind could not undo.
     """
 
     now: Number = 0
@@ -33,12 +35,10 @@ class Clock(Struct):
     settled: Number = 0
     latest_submit: Number = 0
     settled_submit: Number = 0
+    for_models: float = 0.0
 
-    @property
-    def for_models(self) -> float:
-        """The time for statistics that fade. A wrong date must not wipe them, which a rewind could not undo."""
-        latest = self.confirmed + MAX_UNCONFIRMED_FADING
-        return float(latest if self.now > latest and self.latest_job else self.now)
+    def __post_init__(self) -> None:
+        self._moved()
 
     def is_history(self, event: Event) -> bool:
         """Whether an event comes after others that are clearly newer.
@@ -57,6 +57,8 @@ class Clock(Struct):
     def move(self, event: Event) -> None:
         """Follow a tick, or an event with something new about a job."""
         time, job = event.time, event.job
+        if time == self.latest_submit == self.latest_job == self.confirmed == self.now and not self.set_by:
+            return  # as for all but the first of an array's tasks
         if self.set_by == _NO_JOB:
             self.now = self.confirmed
         if self.now > self.confirmed and not self._is_from_same_job(event):
@@ -73,6 +75,7 @@ class Clock(Struct):
             self.latest_job = max(self.latest_job, time)
         if job:
             self.latest_submit = max(self.latest_submit, min(job.submit_time or 0, self.confirmed))
+        self._moved()
 
     def move_until_next(self, time: float) -> None:
         """Follow a capacity. A connector dates it by the next job, so it does not confirm the time."""
@@ -80,11 +83,23 @@ class Clock(Struct):
             if self.set_by != _NO_JOB:
                 self._confirm()
             self.now, self.set_by = time, _NO_JOB
+            self._moved()
 
     def set_back(self, time: float) -> None:
         self.now = self.confirmed = time
         self.set_by, self.latest_job, self.settled = None, min(self.latest_job, time), min(self.settled, time)
         self.latest_submit, self.settled_submit = min(self.latest_submit, time), min(self.settled_submit, time)
+        self._moved()
+
+    def restart(self, time: float) -> None:
+        """Forget all earlier times."""
+        self.set_back(0)
+        self.now = self.confirmed = time
+        self._moved()
+
+    def _moved(self) -> None:
+        latest = self.confirmed + MAX_UNCONFIRMED_FADING
+        self.for_models = float(latest if self.now > latest and self.latest_job else self.now)
 
     def _confirm(self) -> None:
         self.confirmed = self.now

@@ -180,29 +180,29 @@ class Forecaster:
         job: Job,
         scopes: Scopes,
         prediction: JobPrediction | None,
-        target: Target,
-        actual: float,
+        outcomes: dict[Target, float],
         now: float,
         *,
         failed: bool,
         teaches: bool = True,
     ) -> None:
-        """Take in an outcome. A job first seen finished has no `prediction`, and updates only the histories.
+        """Take in outcomes. A job first seen finished has no `prediction`, and updates only the histories.
 
         Unless it `teaches`, the models and the members leave it to another job that has the same prediction.
         """
-        predicted = prediction.targets.get(target) if prediction else None
         inputs = ModelInput(job, scopes, prediction.features if prediction else None, {})
-        self.ensemble.learn(inputs, target, actual, predicted.predictions if predicted else {}, teaches=teaches)
-        self.features.learn(job, scopes, target, actual, now, failed)
-        if prediction and predicted and teaches:
-            self.stacks[target].learn(predicted.example, predicted.distribution, actual, now, jobs=prediction.jobs)
-        elif predicted:
-            self.stacks[target].calibrate(predicted.example, predicted.distribution, target.log(actual))
-        if target is RUNTIME and job.time_limit_seconds:
-            self._overrun.learn(actual - job.time_limit_seconds)
-        if target not in self._facts.targets:
-            self._facts.targets += (target,)
+        for target, actual in outcomes.items():
+            predicted = prediction.targets.get(target) if prediction else None
+            self.ensemble.learn(inputs, target, actual, predicted.predictions if predicted else {}, teaches=teaches)
+            if prediction and predicted and teaches:
+                self.stacks[target].learn(predicted.example, predicted.distribution, actual, now, jobs=prediction.jobs)
+            elif predicted:
+                self.stacks[target].calibrate(predicted.example, predicted.distribution, target.log(actual))
+            if target not in self._facts.targets:
+                self._facts.targets += (target,)
+        self.features.learn(job, scopes, outcomes, now, failed)
+        if RUNTIME in outcomes and job.time_limit_seconds:
+            self._overrun.learn(outcomes[RUNTIME] - job.time_limit_seconds)
 
     def learn_older(self, job: Job, scopes: Scopes, target: Target, actual: float, time: float) -> None:
         """Take in an outcome of older history. The models follow the present, so only groups' histories get it."""

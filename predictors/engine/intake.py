@@ -19,6 +19,7 @@ from erelong_protocol.scheduler_id import check_scheduler
 from predictors.engine.clock import MAX_STEP
 from predictors.engine.forecaster import Forecaster
 from predictors.engine.lifecycle import Lifecycle, Output
+from predictors.engine.open_job import OpenJob
 from predictors.engine.saved_state import Facts
 from predictors.training.request import from_hashed_bytes
 from predictors.transfer.model import TransferModel
@@ -27,6 +28,10 @@ MAX_SOURCES = 10_000
 MAX_TIMELINES = 1000
 EVENTS_AN_ARRAY_REVIEW = 8
 """A review costs as much as several events, so besides each tick only one in so many brings one."""
+
+_TIMELESS_KINDS = frozenset(("site", "release", "load", "copied", "resources", "queue"))
+"""These leave the clock alone. The time of a trainer, a node or another cluster says nothing of this cluster's, and
+must not hide that its scheduler has gone silent."""
 
 
 class Intake:
@@ -38,40 +43,24 @@ class Intake:
         self._store, self._clock, self._counts, self._trends = facts.jobs, facts.clock, facts.counts, facts.trends
 
     def apply(self, event: Event, weights: bytes | None) -> Output:
-        if self._facts.sharing.event and not self.is_repeat(event) and (output := self._jobs.follow_repeat(event)):
-            self._count(event)
-            return output
         if event.cluster != self._cluster:
             raise RecordError(f"this engine is for cluster {self._cluster!r}, not {event.cluster!r}")
-        self._identify(event)
+        if event.private or event.scheduler != self._facts.scheduler:
+            self._identify(event)
         if self.is_repeat(event) or (event.retrospective and event.timeline in self._facts.timelines[:-1]):
             self._counts["duplicates"] += 1
             return []
-        if event.kind not in ("load", "copied", "release"):
-            self._facts.sharing.event = None
-        if event.kind == "site" and event.site:
-            self._facts.site = event.site
+        if event.kind in _TIMELESS_KINDS:
+            output = self._take_timeless(event, weights)
             self._count(event)
-            return []
-        if event.kind == "release" and event.release:
-            # Its time is the trainer's, which says nothing of the cluster's.
-            self._apply_release(event.release, weights)
-            self._count(event)
-            return []
-        if event.kind in ("load", "copied"):
-            # Nor do a node's clock and another cluster's, and they must not hide that the scheduler has gone silent.
-            self._transfer.take(event)
-            self._count(event)
-            return []
-        if event.kind in ("resources", "queue"):
-            self._count(event)
-            return self._jobs.take_facts(event)
+            return output
         if event.timeline and [event.timeline] != self._facts.timelines[-1:]:
             self._begin_timeline(event.timeline, event.time)
         if self._begins_run(event):
             self._clock.settle()
         job = _job_of(event)
-        if job and not self._jobs.is_new(event, job):
+        entry = self._store.find(job) if job else None
+        if job and not self._jobs.is_new(event, job, entry):
             self._count(event, "duplicates")
             return []
         self._count(event)
@@ -79,9 +68,11 @@ class Intake:
             self._clock.move_until_next(event.time)
             output = self._jobs.take_facts(event)
         elif job:
-            output = self._follow(event, job)
+            output = self._follow(event, job, entry)
         else:
             output = self._advance(event) + self._jobs.take_facts(event) + self._jobs.review(event.retrospective)
+        if event.kind == "submitted" and job and self._facts.sharing.left:
+            return output  # the last of the jobs that share a prediction stands for them all in the trends
         self._trends.observe(event, output, self._clock.now)
         # Only after news of a job: while a feed is cut, every open job would seem to outlast its forecast.
         for finding in self._trends.scan(float(self._clock.latest_job)) if job else ():
@@ -93,7 +84,6 @@ class Intake:
         latest = now + MAX_SECONDS_AHEAD
         if self._clock.now <= latest:
             return
-        self._facts.sharing.event = None
         self._jobs.expire([entry for entry in self._store if entry.job.latest_time > latest])
         # Not to `now` itself, or all that has happened since the last true event would pass for older history.
         times = [job.latest_time for job in self._store.recent()]
@@ -104,6 +94,17 @@ class Intake:
         if event.source is None or event.sequence is None:
             return False
         return event.sequence <= self._sources(event).get(event.source, -1)
+
+    def _take_timeless(self, event: Event, weights: bytes | None) -> Output:
+        if event.kind == "site" and event.site:
+            self._facts.site = event.site
+        elif event.kind == "release" and event.release:
+            self._apply_release(event.release, weights)
+        elif event.kind in ("load", "copied"):
+            self._transfer.take(event)
+        else:
+            return self._jobs.take_facts(event)
+        return []
 
     def _identify(self, event: Event) -> None:
         self._facts.scheduler = check_scheduler(self._cluster, self._facts.scheduler, event.scheduler, event.replaces)
@@ -128,18 +129,18 @@ class Intake:
             self._jobs.learner.even_out(self._store.recent())
             self._store.forget_closed()
             self._facts.batches.ended_arrays.clear()
-            self._clock.set_back(0)
-            self._clock.now = self._clock.confirmed = time
+            self._clock.restart(time)
             self._rewind()
 
     def _advance(self, event: Event) -> Output:
         before = self._clock.now
         self._clock.move(event)
-        for asker in (self._jobs.remaining, self._jobs.work):
-            asker.pass_time(float(before), self._clock.for_models)
-        if self._clock.now < before - MAX_STEP:
+        if self._clock.now > before:
+            self._jobs.remaining.pass_time(float(before), self._clock.for_models)
+            self._jobs.work.pass_time(float(before), self._clock.for_models)
+        elif self._clock.now < before - MAX_STEP:
             self._rewind()
-        output = self._jobs.fire_timers(event)
+        output = self._jobs.fire_timers(event) if self._store.next_due < self._clock.now else []
         if event.retrospective or (event.job and self._counts[event.kind] % EVENTS_AN_ARRAY_REVIEW):
             return output
         return output + self._jobs.review_array()
@@ -149,12 +150,15 @@ class Intake:
             part.rewind(self._clock.now)
         self._jobs.rewind()
 
-    def _follow(self, event: Event, job: Job) -> Output:
-        output = [] if self._clock.is_history(event) else self._advance(event)
-        if not (event.script or event.deck) or self._store.find(job):  # texts count when a job is first seen
-            return output + self._jobs.follow(event, job)
+    def _follow(self, event: Event, job: Job, entry: OpenJob | None) -> Output:
+        is_history = self._clock.is_history(event)
+        output = [] if is_history else self._advance(event)
+        if entry and entry.key not in self._store.jobs:  # it has just expired
+            entry = self._store.find(job)
+        if entry or not (event.script or event.deck):  # texts count when a job is first seen
+            return output + self._jobs.follow(event, job, entry, is_history=is_history)
         with self._forecaster.features.texts.read(job, Texts(event.script, event.deck), strict=False) as job:
-            return output + self._jobs.follow(event, job)
+            return output + self._jobs.follow(event, job, None, is_history=is_history)
 
     def _apply_release(self, release: Release, weights: bytes | None) -> None:
         refit = self._forecaster.refits.get(release.model)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -100,17 +101,6 @@ class JobStore(Struct, dict=True):
     def is_closed(self, job: Job) -> bool:
         return job.key in self.closed
 
-    def has_seen(self, entry: OpenJob) -> bool:
-        """Whether a job's id or its key is known already."""
-        job_id, key = entry.request.job_id, entry.key
-        return (
-            job_id in self._latest
-            or job_id in self.views
-            or key in self.jobs
-            or key in self.closed
-            or key in self.expired
-        )
-
     def open(self, entry: OpenJob) -> None:
         before = self._latest.get(entry.request.job_id)
         if before:
@@ -163,6 +153,10 @@ class JobStore(Struct, dict=True):
         heapq.heappush(self._timers, (time, entry.key))
         if len(self._timers) > 4 * len(self.jobs) + 1000:
             self._rebuild_timers()
+
+    @property
+    def next_due(self) -> float:
+        return self._timers[0][0] if self._timers else math.inf
 
     def due_before(self, time: float) -> Iterator[OpenJob]:
         while self._timers and self._timers[0][0] < time:

@@ -19,18 +19,20 @@ from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Targ
 
 MAX_EFFICIENCY = 100
 
+_FROM_SUBMIT = WAIT, RESPONSE
+
 
 class Learner:
     def __init__(self, forecaster: Forecaster, clock: Clock, trends: TrendMonitor) -> None:
         self._forecaster, self._clock = forecaster, clock
         self._samples = {target: trends.outcomes[target.name].sample for target in THRESHOLDS}
 
-    def predicted(self, entry: OpenJob, prediction: JobPrediction) -> None:
+    def predicted(self, entry: OpenJob, prediction: JobPrediction, *, is_first: bool) -> None:
         """Note that a job was forecast. From now on its age is a lower bound on its outcome."""
         forecaster, now = self._forecaster, self._clock.for_models
         if entry.older:
             return
-        if entry.forecast is None:
+        if is_first:
             forecaster.features.submit(entry.request, entry.scopes, now)
             if not entry.unseen:
                 forecaster.request_defaults.add(entry.request, entry.scopes)
@@ -62,8 +64,12 @@ class Learner:
             self._begin(entry, entry.prediction, RUNTIME, time)
         elif entry.older or not entry.prediction:
             self._samples[RUNTIME].is_timely(self._clock.for_models - time)
-        if entry.queued_at is not None and time >= entry.queued_at:
-            self._learn(entry, WAIT, time - entry.queued_at, time, held_for(entry))
+        if (
+            entry.queued_at is not None
+            and time >= entry.queued_at
+            and is_plausible(WAIT, time - entry.queued_at, entry.job)
+        ):
+            self._learn(entry, {WAIT: time - entry.queued_at}, time)
 
     def left_queue(self, entry: OpenJob, time: float) -> None:
         """A job that leaves the queue without starting would have waited at least as long as it did."""
@@ -84,10 +90,18 @@ class Learner:
             # It was cut short by something other than itself, so it would have run at least this long.
             self._censor(entry, RUNTIME, runtime)
             return
-        self._learn(entry, RUNTIME, runtime, end)
-        if started_at is not None and entry.queued_at is not None and end >= entry.queued_at:
-            self._learn(entry, RESPONSE, end - entry.queued_at, end, held_for(entry))
-        self._learn_usage(entry, job, runtime, end)
+        outcomes = {RUNTIME: runtime}
+        response = -1 if started_at is None or entry.queued_at is None else end - entry.queued_at
+        if response >= 0 and is_plausible(RESPONSE, response, job):
+            outcomes[RESPONSE] = response
+        if job.cpu_seconds is not None and runtime >= 1 and (cpus := job.cpus or 0) >= 1:
+            outcomes[EFFICIENCY] = EFFICIENCY.rounded(min(job.cpu_seconds / runtime / cpus, MAX_EFFICIENCY))
+        if job.state == "out_of_memory":
+            # It needed at least what it was killed for, and the last sample may have missed its peak.
+            self._censor(entry, MEMORY, max(job.memory_used_bytes or 0, job.memory_requested_bytes or 0))
+        elif job.memory_used_bytes and is_plausible(MEMORY, job.memory_used_bytes, job):
+            outcomes[MEMORY] = job.memory_used_bytes
+        self._learn(entry, outcomes, end)
         if not entry.older:
             self._forecaster.recent_jobs.add(entry.scopes.family, job, runtime)
 
@@ -97,7 +111,7 @@ class Learner:
             if job.runtime_seconds is not None and is_plausible(RUNTIME, job.runtime_seconds, job):
                 request, now = plausible(job.request()), self._clock.for_models
                 self._forecaster.learn(
-                    request, scopes_of(request), None, RUNTIME, job.runtime_seconds, now, failed=False
+                    request, scopes_of(request), None, {RUNTIME: job.runtime_seconds}, now, failed=False
                 )
 
     def _begin(self, entry: OpenJob, prediction: JobPrediction, target: Target, time: float) -> None:
@@ -109,39 +123,29 @@ class Learner:
                 entry.key, entry.job, entry.scopes, predicted.base.logs, time, limit, prediction.jobs
             )
 
-    def _learn_usage(self, entry: OpenJob, job: Job, runtime: float, end: float) -> None:
-        if job.cpu_seconds is not None and runtime >= 1 and (cpus := job.cpus or 0) >= 1:
-            efficiency = min(job.cpu_seconds / runtime / cpus, MAX_EFFICIENCY)
-            self._learn(entry, EFFICIENCY, EFFICIENCY.rounded(efficiency), end)
-        if job.state == "out_of_memory":
-            # It needed at least what it was killed for, and the last sample may have missed its peak.
-            self._censor(entry, MEMORY, max(job.memory_used_bytes or 0, job.memory_requested_bytes or 0))
-        elif job.memory_used_bytes:
-            self._learn(entry, MEMORY, job.memory_used_bytes, end)
-
     def _censor(self, entry: OpenJob, target: Target, lower_bound: float) -> None:
         if entry.teaches and entry.prediction and not entry.older and is_plausible(target, lower_bound, entry.job):
             self._forecaster.censor(entry.prediction, target, lower_bound, self._clock.for_models)
             if sample := self._samples.get(target):
                 sample.settle(entry.key, lower_bound, exact=False)
 
-    def _learn(self, entry: OpenJob, target: Target, actual: float, time: float, offset: float = 0) -> None:
-        """Score the forecast for one target, if there was one, and learn the outcome, which came at `time`."""
+    def _learn(self, entry: OpenJob, outcomes: dict[Target, float], time: float) -> None:
+        """Score the forecast, if there was one, and learn these outcomes, which came at `time`."""
         forecaster, own, now = self._forecaster, entry.forecasts, self._clock.for_models
-        if not is_plausible(target, actual, entry.job):
-            return
         if entry.older:
-            forecaster.learn_older(plausible(entry.job), entry.scopes, target, actual, float(time))
+            for target, actual in outcomes.items():
+                forecaster.learn_older(plausible(entry.job), entry.scopes, target, actual, float(time))
             return
-        if sample := self._samples.get(target):
-            sample.settle(entry.key, actual, exact=True)
         # After an edit in mid-run, the forecast knew the job's age, and the baselines beside it would not.
-        if own.prediction and (predicted := own.prediction.targets.get(target)) and not entry.edited_running:
-            score = forecaster.score(
-                entry.request, predicted, getattr(own.scored, target.name), actual + offset, offset, now
-            )
-            own.scores += ((target.name, score),)
+        scored = own.prediction.targets if own.prediction and not entry.edited_running else {}
+        for target, actual in outcomes.items():
+            if target in self._samples:
+                self._samples[target].settle(entry.key, actual, exact=True)
+            if target in scored:
+                issued, offset = getattr(own.scored, target.name), held_for(entry) if target in _FROM_SUBMIT else 0
+                score = forecaster.score(entry.request, scored[target], issued, actual + offset, offset, now)
+                own.scores += ((target.name, score),)
         failed = entry.job.state in FAILED_STATES
         forecaster.learn(
-            entry.request, entry.scopes, own.prediction, target, actual, now, failed=failed, teaches=entry.teaches
+            entry.request, entry.scopes, own.prediction, outcomes, now, failed=failed, teaches=entry.teaches
         )

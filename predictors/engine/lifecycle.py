@@ -14,6 +14,7 @@ from predictors.engine.forecaster import Forecaster
 from predictors.engine.issuing import NO_ANSWER, differ, forecast_of, has_moved
 from predictors.engine.learning import Learner
 from predictors.engine.open_job import OpenJob
+from predictors.engine.prediction import JobPrediction
 from predictors.engine.progress import WorkProgress
 from predictors.engine.remaining import PER_SUBMIT, PER_TICK, RemainingWait
 from predictors.engine.saved_state import Facts
@@ -53,9 +54,8 @@ class Lifecycle:
         self.learner = Learner(forecaster, facts.clock, facts.trends)
         self._warn_at = 0.0
 
-    def is_new(self, event: Event, job: Job) -> bool:
-        """Whether an event moves its job on. A repeat says nothing of the time."""
-        entry = self._store.find(job)
+    def is_new(self, event: Event, job: Job, entry: OpenJob | None) -> bool:
+        """Whether an event moves its job on, which may be open as `entry`. A repeat says nothing of the time."""
         if entry is None:
             return event.kind not in ("changed", "withdrawn") and not self._store.is_closed(job)
         if event.kind in ("changed", "ended", "withdrawn"):
@@ -122,11 +122,11 @@ class Lifecycle:
         answer = self.remaining.answer(entry, float(now))
         return forecast_of(entry, entry.prediction, now, answer, retrospective=retrospective, aged=True)
 
-    def follow(self, event: Event, job: Job) -> Output:
+    def follow(self, event: Event, job: Job, entry: OpenJob | None, *, is_history: bool) -> Output:
         """Move a job on to the state that an event reports, which must be new."""
-        if (entry := self._store.find(job) or self._admit(job, event)) is None:
+        if (entry := entry or self._admit(job, event, is_history)) is None:
             return []
-        entry.older &= self._clock.is_history(event)
+        entry.older &= is_history
         if event.kind == "withdrawn":
             self._features.leave(entry.key, self._clock.for_models)
             self._close(entry, ended=False)
@@ -149,36 +149,15 @@ class Lifecycle:
             return [] if event.retrospective or entry.forecast else self._forecast(entry, event.retrospective)
         has_changed, needs_forecast = (
             needs_forecast or entry.job is not before,
-            needs_forecast or entry.forecast is None,
+            needs_forecast or entry.prediction is None,
         )
         if entry.started_at is not None and (needs_forecast or event.kind == "started"):
             self._count_as_running(entry)
         output = self._forecast(entry, event.retrospective) if needs_forecast else []
-        if has_changed:
+        if has_changed and not entry.unseen:
             self.learner.observed(entry, entry.job, is_predicted=needs_forecast)
         self._set_timer(entry, self._clock.now)
-        is_first = event.kind == "submitted" and entry.issued == 1 and entry.request.attempt == job.attempt
-        if is_first and self._facts.sharing.left and output and self._features.workload.can_repeat(entry.key):
-            self._facts.sharing.event = replace(event, job=job, script=None, deck=None)
         return output
-
-    def follow_repeat(self, event: Event) -> Output:
-        """Take in a submit that repeats the last event under a new id, or else return nothing and change nothing."""
-        last = self._facts.sharing.key
-        if event.job is None or event.job.job_id in self._features.workload.queue_rows:
-            return []
-        if (entry := self._facts.sharing.repeated(event, self._store)) is None or not (forecast := entry.forecast):
-            return []
-        self._clock.move(event)
-        now = self._clock.for_models
-        self._store.open(entry)
-        self._store.set_timer(entry, entry.due)
-        self._batches.add(entry, now)
-        if last in self._store.reviews:
-            self._store.review_at(entry, self._store.reviews[last])
-        self._features.enter_behind(entry.key, entry.request.job_id, last, entry.scopes, now)
-        self._counts["forecasts"] += 1
-        return [forecast]
 
     def take_facts(self, event: Event) -> Output:
         """Take in what an event says of the cluster, and drop the facts that are stale by now.
@@ -218,7 +197,7 @@ class Lifecycle:
         for entry in entries:
             self._expire(entry)
 
-    def _admit(self, job: Job, event: Event) -> OpenJob | None:
+    def _admit(self, job: Job, event: Event, older: bool) -> OpenJob | None:
         """A job that there is no room for is refused. Its next event tries again, and its end is always learned."""
         if event.kind != "ended" and not self._store.has_room(for_task=job.array_id in self._batches.arrays):
             self._refuse(job)
@@ -232,8 +211,7 @@ class Lifecycle:
             if earlier.job.state in (*OPEN_STATES, "requeued"):  # not every source counts attempts
                 job = replace(job, attempt=max(job.attempt, earlier.job.attempt + 1))
         known = job.request()
-        request, older = plausible(known), self._clock.is_history(event)
-        entry = OpenJob(job.key, request, known, older=older, run=self._facts.run)
+        entry = OpenJob(job.key, plausible(known), known, older=older, run=self._facts.run)
         if event.kind != "ended":
             self._store.open(entry)
             self._batches.add(entry, self._clock.for_models, earlier.job.state if earlier else None)
@@ -252,7 +230,7 @@ class Lifecycle:
             )
 
     def _enqueue(self, entry: OpenJob, job: Job, event: Event) -> bool:
-        if event.time < entry.changed_at or (entry.job.state == "pending" and (entry.forecast or entry.queued_at)):
+        if event.time < entry.changed_at or (entry.job.state == "pending" and (entry.queued_at or entry.prediction)):
             return False
         since = job.submit_time if event.kind == "submitted" else job.eligible_time
         since, entry.changed_at = min(event.time if since is None else since, self._clock.now), event.time
@@ -306,39 +284,41 @@ class Lifecycle:
 
     def _forecast(self, entry: OpenJob, retrospective: bool) -> Output:
         """Forecast a job from the cluster's present state. This is the forecast that it will be scored on."""
-        own, sharing, now = entry.forecasts, self._facts.sharing, self._clock.for_models
-        queued, before = entry.queued_at is not None and entry.started_at is None, own.prediction
-        self.learner.discard(entry)
-        if before and entry.started_at is None:
-            self._features.leave(entry.key, now, is_last=False)
-        shared = sharing.take(entry, self._store, self._clock.now, retrospective=retrospective)
-        if not (shared and (prediction := own.prediction)):
-            jobs = sharing.begin_stretch()
-            ahead = Ahead(jobs // 2) if queued and jobs > 1 else ALONE
-            prediction = self._forecaster.predict(
-                entry.request, entry.scopes, now, queued=queued, keep=True, ahead=ahead
-            )
-            own.prediction, prediction.jobs = prediction, jobs
-            self._store.may_pack(entry)
+        sharing, now = self._facts.sharing, self._clock.for_models
+        is_first, waits, last = entry.prediction is None, entry.started_at is None and not entry.older, sharing.key
+        if not is_first:
+            self.learner.discard(entry)
+            if entry.started_at is None:
+                self._features.leave(entry.key, now, is_last=False)
+        if lent := sharing.take(entry, self._store, self._clock.now, retrospective=retrospective):
+            entry.borrow(lent)
+        prediction = lent.prediction if lent else self._predict(entry, sharing.begin_stretch())
         entry.teaches = sharing.is_middle(prediction.jobs)
-        entry.unseen = not entry.teaches and (entry.unseen or before is None)
-        if before is None and entry.teaches:
+        entry.unseen = not entry.teaches and (entry.unseen or is_first)
+        if is_first and entry.teaches:
             self.remaining.earn(PER_SUBMIT)
             self.work.earn()
-        waits = entry.started_at is None and not entry.older
-        self._store.review_at(
-            entry, self._clock.now + UPDATE_GAP if waits and not self._batches.is_task(entry) else None
-        )
-        self.learner.predicted(entry, prediction)
-        if waits:
-            stage: Stage = "waiting" if queued else "held"
+        is_reviewed = waits and not self._batches.is_task(entry)
+        self._store.review_at(entry, self._clock.now + UPDATE_GAP if is_reviewed else None)
+        self.learner.predicted(entry, prediction, is_first=is_first)
+        if waits and not (lent and self._features.enter_behind(entry.key, entry.request.job_id, last)):
+            stage: Stage = "held" if entry.queued_at is None else "waiting"
             self._enter(entry, entry.request, entry.scopes, stage, entry.queued_at or entry.changed_at)
-        output = (
-            self._publish(entry, shared) if shared else self._issue(entry, retrospective, aged=entry.edited_running)
-        )
+        if lent:
+            return self._count(entry, lent.forecast_for(entry))
+        output, own = self._issue(entry, retrospective, aged=entry.edited_running), entry.forecasts
         if not entry.edited_running:
             own.scored, own.update = own.update, None
         return output
+
+    def _predict(self, entry: OpenJob, jobs: int) -> JobPrediction:
+        """For a job, and for the like ones that follow it, so many `jobs` in all."""
+        queued, now = entry.queued_at is not None and entry.started_at is None, self._clock.for_models
+        ahead = Ahead(jobs // 2) if queued and jobs > 1 else ALONE
+        prediction = self._forecaster.predict(entry.request, entry.scopes, now, queued=queued, keep=True, ahead=ahead)
+        entry.forecasts.prediction, prediction.jobs = prediction, jobs
+        self._store.may_pack(entry)
+        return prediction
 
     def _issue(self, entry: OpenJob, retrospective: bool, *, aged: bool) -> Output:
         if entry.prediction is None:
@@ -351,6 +331,9 @@ class Lifecycle:
 
     def _publish(self, entry: OpenJob, forecast: Forecast) -> Output:
         entry.forecasts.update = forecast
+        return self._count(entry, forecast)
+
+    def _count(self, entry: OpenJob, forecast: Forecast) -> Output:
         entry.issued, entry.issued_at = entry.issued + 1, forecast.issued_at
         self._counts["forecasts"] += 1
         return [forecast]

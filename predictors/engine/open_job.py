@@ -72,8 +72,12 @@ class Borrowed(NamedTuple):
     """The prediction and the forecast of the like job under `key`, which stand in until a job needs its own."""
 
     key: str
-    prediction: JobPrediction | None
-    scored: Forecast | None
+    prediction: JobPrediction
+    scored: Forecast
+
+    def forecast_for(self, entry: OpenJob) -> Forecast:
+        own_id = self.scored.id.replace(f"/{self.key}/", f"/{entry.key}/", 1)
+        return replace(self.scored, id=own_id, job_id=entry.request.job_id)
 
 
 class OpenJob(JobFacts, gc=True):
@@ -102,11 +106,7 @@ class OpenJob(JobFacts, gc=True):
         """`forecasts` for reading only, so that what is borrowed can stay so."""
         stored = self.stored
         if isinstance(stored, Borrowed):
-            key, prediction, scored = stored
-            if scored:
-                own_id = scored.id.replace(f"/{key}/", f"/{self.key}/", 1)
-                scored = replace(scored, id=own_id, job_id=self.request.job_id)
-            return Forecasts(prediction, scored)
+            return Forecasts(stored.prediction, stored.forecast_for(self))
         if isinstance(stored, Packed):
             stored.unpacked[self.key] = self
             stored = self.stored = from_bytes(stored.data, Forecasts)
@@ -126,13 +126,26 @@ class OpenJob(JobFacts, gc=True):
             return None
         return max(job.end_time - self.started_at, 0) if job.runtime_seconds is None else job.runtime_seconds
 
+    def lend(self) -> Borrowed | None:
+        """What a like job may share. There is nothing once this one has had an update."""
+        if isinstance(self.stored, Borrowed):
+            return self.stored
+        own = self.forecasts
+        return (
+            Borrowed(self.key, own.prediction, own.scored) if own.prediction and own.scored and not own.update else None
+        )
+
+    def borrow(self, lent: Borrowed) -> None:
+        """Take a like job's prediction and forecast, in place of any that this one had."""
+        own, self.stored = self.forecasts, lent
+        if own.scores or own.questions or own.finishes:
+            self.stored = replace(own, prediction=lent.prediction, scored=lent.forecast_for(self), update=None)
+
     def copy(self, job_id: str) -> OpenJob:
         """Another job that is just like this one, with its first forecast and the same prediction."""
-        request, stored = replace(self.request, job_id=job_id), self.stored
+        request = replace(self.request, job_id=job_id)
         job = request if self.job is self.request else replace(self.job, job_id=job_id)
-        if not isinstance(stored, Borrowed):
-            stored = Borrowed(self.key, self.prediction, self.forecasts.scored)
-        return replace(self, key=request.key, request=request, job=job, stored=stored)
+        return replace(self, key=request.key, request=request, job=job, stored=self.lend() or Forecasts())
 
     def pack(self, unpacked: LruDict[str, OpenJob]) -> None:
         """A prediction that is shared is small for each job already, and a packed copy would not be."""

@@ -26,9 +26,9 @@ def expiry_of(entry: OpenJob) -> float:
 
 def next_due(entry: OpenJob, open_jobs: int) -> float:
     """A job is updated whenever it outlasts its latest p90, and once it is under way after a real wait."""
-    expiry, own = expiry_of(entry), entry.forecasts
+    expiry, own = expiry_of(entry), entry.read()
     since, target = (entry.queued_at, WAIT) if entry.started_at is None else (entry.started_at, RUNTIME)
-    if since is None or not (own.prediction and (latest := entry.forecast)):
+    if since is None or not (own.prediction and (latest := own.update or own.scored)):
         return expiry
     if target is RUNTIME and since - entry.changed_at > UPDATE_GAP and latest.remaining_runtime_seconds is None:
         return min(expiry, since + UPDATE_GAP)

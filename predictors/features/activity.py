@@ -7,7 +7,7 @@ import math
 import numpy as np
 from msgspec import Struct, field
 
-from predictors.cluster.totals import CPUS, JOBS, RUNNING, SCOPES, Entries, Totals
+from predictors.cluster.totals import CPUS, JOBS, RUNNING, SCOPES, Entries
 from predictors.kernel import allocating_routine, kernel, routine
 from predictors.state.arrays import Floats, Indices
 from predictors.state.table import Table, TableArrays, claim_row, find_row
@@ -34,15 +34,12 @@ class Activity(Struct):
         self.table.check_width(_JOBS + 1)
 
     def submitted(self, keys: Indices, now: float) -> None:
-        _submitted(self.table.with_room(SCOPES, CAPACITY), keys, now)
+        _submitted(self.arrays, keys, now)
 
-    def started(self, keys: Indices, now: float, totals: Totals) -> None:
-        """The `totals` count the job as running already."""
-        _started(self.table.with_room(SCOPES, CAPACITY), keys, now, totals.table.arrays)
-
-    def left(self, totals: Totals, place: int, now: float) -> None:
-        """Take in an entry that has just been removed. It counts only if it was running."""
-        _left(self.table.with_room(SCOPES, CAPACITY), totals.entries, place, now)
+    @property
+    def arrays(self) -> TableArrays:
+        """With room for a job that leaves some scopes and enters others."""
+        return self.table.with_room(2 * SCOPES, CAPACITY)
 
     def peak_cpus(self, key: int) -> float:
         cells, row = self.table.cells, self.table.find(key)
@@ -81,8 +78,9 @@ def _submitted(table: TableArrays, keys: Indices, now: float) -> None:
         row[_SUBMITS] += 1
 
 
-@kernel
-def _started(table: TableArrays, keys: Indices, now: float, totals: TableArrays) -> None:
+@routine
+def note_start(table: TableArrays, keys: Indices, now: float, totals: TableArrays) -> None:
+    """The `totals` count the job as running already."""
     for scope in range(SCOPES):
         row, total = table[1][claim_row(table, keys[scope])], totals[1][find_row(totals[0], keys[scope])]
         _decay(row, now)
@@ -91,8 +89,9 @@ def _started(table: TableArrays, keys: Indices, now: float, totals: TableArrays)
         row[_CPUS], row[_JOBS] = total[RUNNING + CPUS], total[RUNNING + JOBS]
 
 
-@kernel
-def _left(table: TableArrays, entries: Entries, place: int, now: float) -> None:
+@routine
+def note_exit(table: TableArrays, entries: Entries, place: int, now: float) -> None:
+    """A job counts only if it was running."""
     entry = entries[place]
     for scope in range(SCOPES if entry["running"] else 0):
         row = table[1][claim_row(table, entry["keys"][scope])]

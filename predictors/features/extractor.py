@@ -29,7 +29,7 @@ from predictors.features.attributes import NAMES as ATTRIBUTE_NAMES
 from predictors.features.attributes import Attributes
 from predictors.features.bounds import NAMES as BOUND_NAMES
 from predictors.features.bounds import WaitBounds
-from predictors.features.history import BRIEF, STATISTICS, Describer, History, Request
+from predictors.features.history import BRIEF, STATISTICS, Histories, Request, Statistics, names_of
 from predictors.features.input_sizes import InputSizes
 from predictors.features.scopes import CLUSTER, FAMILY, Scopes, partition_key
 from predictors.features.text_features import ESTIMATES, TextFeatures
@@ -46,7 +46,7 @@ from predictors.targets import EFFICIENCY, MEMORY, RESPONSE, RUNTIME, WAIT, Targ
 _PROMPT, _PROMPT_BELOW = Target("prompt_wait_seconds", "prompt_wait", 10), 600
 _WAITS = ("last", "second", "median", "fast", "slow", "spread", "low", "high", "age", "newest", "newest_age")
 _MEMORY = (*BRIEF, "second", "low", "high", "newest", "scaled")
-HISTORIES: dict[Target, dict[str, tuple[str, ...]]] = {
+HISTORIES: Statistics = {
     RUNTIME: {
         **dict.fromkeys(("user", "user_limit", "family_cpus", "exact"), STATISTICS),
         **dict.fromkeys(("twin", "array", "family", "anyone"), BRIEF),
@@ -88,7 +88,7 @@ _BLOCKS: list[Sequence[str]] = [
     QUEUE_NAMES,
     SCHEDULER_NAMES,
     BOUND_NAMES,
-    [name for target, scopes in HISTORIES.items() for name in History(target, scopes).names],
+    names_of(HISTORIES),
 ]
 NAMES = tuple(name for block in _BLOCKS for name in block)
 COLUMN = {name: column for column, name in enumerate(NAMES)}
@@ -99,7 +99,7 @@ _USUAL_RUNTIME = [COLUMN[f"runtime.{name}"] for name in ("exact.median", "user.m
 # A new deck or input has no twin, so what is expected of it stands in for a twin's outcome, which the models can copy.
 _TWINS = {target: COLUMN[f"{target.short}.twin.last"] for target in ESTIMATES}
 
-_NO_REQUEST = 0.0, False
+_NO_REQUESTS = dict.fromkeys(HISTORIES, (0.0, False))
 _BLANK = np.full(len(NAMES), math.nan)
 _EXACT = Scopes._fields.index("exact")
 _USUAL_SCALE, _DEFAULT_LOG = 0.3, RUNTIME.log(DEFAULT_RUNTIME)
@@ -128,23 +128,19 @@ class Features(Struct, dict=True):
     histories: dict[str, Table] = {}
 
     def __post_init__(self) -> None:
-        self._histories = {
-            target: History(target, scopes, self.histories.get(target.name)) for target, scopes in HISTORIES.items()
-        }
-        self._describer, self._simulator = Describer(list(self._histories.values())), Simulator(self.workload)
-        self.histories = {target.name: history.table for target, history in self._histories.items()}
+        self._histories, self._simulator = Histories(HISTORIES, self.histories), Simulator(self.workload)
+        self.histories = {target.name: table for target, table in self._histories.tables.items()}
 
     @property
     def families(self) -> int:
         """How many families have a runtime history."""
-        return len(self._histories[RUNTIME].table.rows_of_kind(FAMILY))
+        return len(self._histories.tables[RUNTIME].rows_of_kind(FAMILY))
 
     def describe(self, job: Job, scopes: Scopes, now: float, key: str | None = None, ahead: Ahead = ALONE) -> Floats:
         """The features, as in `NAMES`, of a job that waits under `key`, or arrives with like ones `ahead` of it."""
         out = _BLANK.copy()
         out[_REQUEST] = [*[feature(job, now) for feature in REQUEST.values()], *_queue_bits(scopes.queue)]
-        requests = tuple([_requested(job, target) for target in HISTORIES])
-        self._describer.describe(scopes, now, requests, out[_HISTORIES])
+        self._histories.describe(scopes, now, _requests(job), out[_HISTORIES])
         self.bounds.describe(job, now, out[_BOUNDS])
         if job.attributes:
             self.attributes.describe(self._attributes_of(job), out[_ATTRIBUTES])
@@ -175,11 +171,11 @@ class Features(Struct, dict=True):
             self.queue.enter(key, scopes, cpus, _expected(job, group.expected), since, now, stage == "running")
         self.workload.enter(key, group, now)
 
-    def enter_behind(self, key: str, job_id: str, other: str, scopes: Scopes, now: float) -> None:
-        """Count a job that has just been submitted, and is like the `other` that came before it."""
-        self.queue.activity.submitted(scopes.keys, now)
-        self.queue.totals.add_like(key, other)
-        self.workload.join(key, job_id, other)
+    def enter_behind(self, key: str, job_id: str, other: str) -> bool:
+        """Count a waiting or held job with the like `other`, unless the scheduler tells them apart."""
+        if has_joined := self.workload.join(key, job_id, other):
+            self.queue.totals.add_like(key, other)
+        return has_joined
 
     def leave(self, key: str, now: float, runtime: float | None = None, *, is_last: bool = True) -> None:
         """`runtime` is given for a job that has run to its end. One that is about to enter again is not `is_last`."""
@@ -205,40 +201,38 @@ class Features(Struct, dict=True):
             self.attributes.admit(names, now)
         self.queue.activity.submitted(scopes.keys, now)
 
-    def learn(self, job: Job, scopes: Scopes, target: Target, actual: float, now: float, failed: bool) -> None:
-        submitted = now if job.submit_time is None else float(job.submit_time)
-        self._histories[target].learn(scopes, now, _requested(job, target), float(actual), submitted, failed)
-        if target is WAIT:
-            self.bounds.learn(scopes.keys.item(_EXACT), job, actual, now)
-        if target is WAIT and actual < _PROMPT_BELOW:
-            self._histories[_PROMPT].learn(scopes, now, _NO_REQUEST, float(actual), submitted, failed)
-        if target is RUNTIME and job.attributes:
-            self.attributes.learn(self._attributes_of(job), RUNTIME.log(actual))
-        if job.attributes and not failed:
-            self.texts.learn(job, target, actual)
-            if target in ESTIMATES:
-                self.input_sizes.learn(job, scopes.family, target, actual)
+    def learn(self, job: Job, scopes: Scopes, outcomes: dict[Target, float], now: float, failed: bool) -> None:
+        if (wait := outcomes.get(WAIT)) is not None:
+            self.bounds.learn(scopes.keys.item(_EXACT), job, wait, now)
+        known = outcomes | {_PROMPT: wait} if wait is not None and wait < _PROMPT_BELOW else outcomes
+        ending = now, now if job.submit_time is None else float(job.submit_time), failed
+        self._histories.learn(scopes, _requests(job), np.array([*map(known.get, HISTORIES)], float), ending)
+        for target, actual in outcomes.items() if job.attributes else ():
+            if target is RUNTIME:
+                self.attributes.learn(self._attributes_of(job), RUNTIME.log(actual))
+            if not failed:
+                self.texts.learn(job, target, actual)
+                if target in ESTIMATES:
+                    self.input_sizes.learn(job, scopes.family, target, actual)
 
     def learn_older(self, job: Job, scopes: Scopes, target: Target, actual: float, time: float) -> bool:
         """Take in an outcome of older history, where nothing newer is known. Returns whether its family took it."""
-        submitted = time if job.submit_time is None else float(job.submit_time)
-        history, failed = self._histories[target], job.state in FAILED_STATES
-        return history.learn_older(scopes, time, _requested(job, target), float(actual), submitted, failed)
+        ending = time, time if job.submit_time is None else float(job.submit_time), job.state in FAILED_STATES
+        return self._histories.learn_older(target, scopes, _requests(job), actual, ending)
 
     def forget(self, target: Target, keys: Indices) -> None:
-        self._histories[target].forget(keys)
+        self._histories.forget(target, keys)
 
     def rewind(self, time: float) -> None:
         self.queue.rewind(time)
         self.workload.rewind(float(time))
         self.attributes.rewind(time)
         self.bounds.rewind(time)
-        for history in self._histories.values():
-            history.rewind(time)
+        self._histories.rewind(time)
 
     def rescale(self, target: Target, old_floor: float) -> None:
         """Convert what was saved when a target had another floor."""
-        self._histories[target].rescale(old_floor)
+        self._histories.rescale(target, old_floor)
         if target is RUNTIME:
             self.attributes.rescale(old_floor)
         self.texts.laws.get(target.name, {}).clear()  # a kind's next six jobs bring its power law back
@@ -255,12 +249,9 @@ def _expected(job: Job, runtime: float) -> int:
     return int(min(runtime, job.time_limit_seconds or MAX_SECONDS)) + 1
 
 
-def _requested(job: Job, target: Target) -> Request:
-    if target is RUNTIME:
-        return float(job.time_limit_seconds or 0), False
-    if target is MEMORY:
-        return float(job.memory_requested_bytes or job.cpus or 0), not job.memory_requested_bytes
-    return _NO_REQUEST
+def _requests(job: Job) -> tuple[Request, ...]:
+    memory = float(job.memory_requested_bytes or job.cpus or 0), not job.memory_requested_bytes
+    return tuple((_NO_REQUESTS | {RUNTIME: (float(job.time_limit_seconds or 0), False), MEMORY: memory}).values())
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""Running statistics of one target's outcomes, for each scope."""
+"""Running statistics of each target's outcomes, for each scope."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from predictors.distribution import insert_sorted
 from predictors.features.scopes import Scopes, places_of
-from predictors.kernel import kernel
+from predictors.kernel import kernel, listed, routine
 from predictors.state.arrays import Floats, Indices
-from predictors.state.table import Table, TableArrays, claim_row, find_row
+from predictors.state.table import KEY, Table, TableArrays, claim_row, find_row
 from predictors.targets import Target
 
 STATISTICS = (
@@ -40,7 +40,14 @@ _COUNT, _TIME, _FAST, _SLOW, _SPREAD, _LOW, _HIGH, _NEWEST, _NEWEST_TIME = range
 _SHARE, _SHARE_MEAN, _PER_CPU, _USED_UP, _FAILED, _RECENT = range(9, 15)
 _KEPT, _AFTER_DRIFT = 9, 2
 _NARROW = places_of(("exact", "user_limit", "family", "family_cpus", "twin"))
-_WIDTH = len(STATISTICS)
+_WIDTH, _MAX_SCOPES = len(STATISTICS), len(Scopes._fields)
+_TARGET, _PLACE, _WANTED = range(3)
+"""A row of a plan has a target's number, a scope's place, and whether each of `STATISTICS` is wanted."""
+_Tables = Sequence[tuple[float, TableArrays]]
+"""Each target's floor and table."""
+
+Ending = tuple[float, float, bool]
+"""When a job's outcomes came, when it was submitted, and whether it failed."""
 
 
 Request = tuple[float, bool]
@@ -50,126 +57,139 @@ A share of the one kind says nothing of the other.
 """
 
 
-class History:
-    """Outcomes of one target. `scopes` gives, for each scope, the statistics that become features."""
-
-    def __init__(self, target: Target, scopes: dict[str, tuple[str, ...]], table: Table | None = None) -> None:
-        self.names = [
-            f"{target.short}.{scope}.{name}" for scope in scopes for name in STATISTICS if name in scopes[scope]
-        ]
-        self.table = Table(_RECENT + _KEPT) if table is None else table
-        self.table.check_width(_RECENT + _KEPT)
-        self._target = target
-        self.floor = float(target.floor)
-        self.places = places_of(scopes)
-        self.wanted = [[name in names for name in STATISTICS] for names in scopes.values()]
-
-    def learn(
-        self, scopes: Scopes, now: float, request: Request, actual: float, submitted: float, failed: bool
-    ) -> None:
-        table = self.table.with_room(len(self.places), CAPACITY)
-        _learn(table, scopes.keys, self.places, now, request, self.floor, actual, submitted, failed)
-
-    def learn_older(
-        self, scopes: Scopes, time: float, request: Request, actual: float, submitted: float, failed: bool
-    ) -> bool:
-        """Like `learn`, for the groups that have no outcome as new. It pushes no group out of the table."""
-        table = self.table
-        older = [place for place in self.places if table.cells.item(table.find(scopes.keys[place]), _TIME) < time]
-        if older := older[: max(CAPACITY - len(table), 0)]:
-            arrays = table.with_room(len(older), CAPACITY)
-            _learn(arrays, scopes.keys, np.array(older), time, request, self.floor, actual, submitted, failed)
-        return Scopes._fields.index("family") in older
-
-    def forget(self, keys: Indices) -> None:
-        """Give the older outcomes of some jobs' narrow groups no more weight. Each row is a job's `Scopes.keys`."""
-        rows = [row for key in np.unique(keys[:, _NARROW]).tolist() if (row := self.table.find(key))]
-        self.table.cells[rows, _COUNT] = np.minimum(self.table.cells[rows, _COUNT], _AFTER_DRIFT)
-
-    def rewind(self, time: float) -> None:
-        self.table.limit([_TIME, _NEWEST_TIME], time)
-
-    def rescale(self, old_floor: float) -> None:
-        """Convert to a changed floor. That is exact for single outcomes, and close for means, which soon forget."""
-        logs = self.table.rows()[:, None], [_FAST, _SLOW, _LOW, _HIGH, _NEWEST, *range(_RECENT, _RECENT + _KEPT)]
-        self.table.cells[logs] = self._target.convert(self.table.cells[logs], old_floor)
+Statistics = dict[Target, dict[str, tuple[str, ...]]]
+"""For each target and scope, the statistics that become features."""
 
 
-class Describer:
-    """Writes the features of several histories, one after the other, in one call."""
+def names_of(wanted: Statistics) -> list[str]:
+    return [
+        f"{target.short}.{scope}.{name}"
+        for target, scopes in wanted.items()
+        for scope, names in scopes.items()
+        for name in STATISTICS
+        if name in names
+    ]
 
-    def __init__(self, histories: Sequence[History]) -> None:
-        self._tables = [history.table for history in histories]
-        self._floors = tuple(history.floor for history in histories)
+
+class Histories:
+    """A table for each target. One compiled call reads them all, and one takes in all of an event's outcomes.
+
+    `requests` and `outcomes` have an item for each target, in the order of `wanted`.
+    """
+
+    def __init__(self, wanted: Statistics, saved: dict[str, Table]) -> None:
+        self.tables = {target: saved.get(target.name, Table(_RECENT + _KEPT)) for target in wanted}
+        for table in self.tables.values():
+            table.check_width(_RECENT + _KEPT)
         self._plan = np.array(
             [
-                (number, place, *wanted)
-                for number, history in enumerate(histories)
-                for place, wanted in zip(history.places, history.wanted, strict=True)
+                (number, Scopes._fields.index(scope), *(name in names for name in STATISTICS))
+                for number, scopes in enumerate(wanted.values())
+                for scope, names in scopes.items()
             ]
         )
+        self._make_room()
 
     def describe(self, scopes: Scopes, now: float, requests: tuple[Request, ...], out: Floats) -> None:
-        tables = tuple([table.arrays for table in self._tables])
-        _describe(tables, self._floors, self._plan, scopes.keys, now, requests, out)
+        _describe(self._arrays, self._plan, scopes.keys, now, requests, out)
+
+    def learn(self, scopes: Scopes, requests: tuple[Request, ...], outcomes: Floats, job: Ending) -> None:
+        """An outcome that is not known is NaN."""
+        if _learn(self._arrays, self._plan, scopes.keys, requests, outcomes, job, CAPACITY):
+            self._make_room()
+
+    def learn_older(
+        self, target: Target, scopes: Scopes, requests: tuple[Request, ...], actual: float, job: Ending
+    ) -> bool:
+        """Like `learn`, for the groups that have no outcome as new. It pushes no group out of the table."""
+        table, plan = self.tables[target], self._plan[self._plan[:, _TARGET] == list(self.tables).index(target)]
+        rows = [*map(table.find, scopes.keys[plan[:, _PLACE]].tolist())]
+        plan = plan[table.cells[rows, _TIME] < job[0]][: max(CAPACITY - len(table), 0)]
+        if _learn(self._arrays, plan, scopes.keys, requests, np.full(len(requests), float(actual)), job, CAPACITY):
+            self._make_room()
+        return Scopes._fields.index("family") in plan[:, _PLACE].tolist()
+
+    def forget(self, target: Target, keys: Indices) -> None:
+        """Give the older outcomes of some jobs' narrow groups no more weight. Each row is a job's `Scopes.keys`."""
+        table = self.tables[target]
+        rows = [row for key in np.unique(keys[:, _NARROW]).tolist() if (row := table.find(key))]
+        table.cells[rows, _COUNT] = np.minimum(table.cells[rows, _COUNT], _AFTER_DRIFT)
+
+    def rewind(self, time: float) -> None:
+        for table in self.tables.values():
+            table.limit([_TIME, _NEWEST_TIME], time)
+
+    def rescale(self, target: Target, old_floor: float) -> None:
+        """Convert to a changed floor. That is exact for single outcomes, and close for means, which soon forget."""
+        table = self.tables[target]
+        logs = table.rows()[:, None], [_FAST, _SLOW, _LOW, _HIGH, _NEWEST, *range(_RECENT, _RECENT + _KEPT)]
+        table.cells[logs] = target.convert(table.cells[logs], old_floor)
+
+    def _make_room(self) -> None:
+        self._arrays = listed(
+            (float(target.floor), table.with_room(_MAX_SCOPES, CAPACITY)) for target, table in self.tables.items()
+        )
 
 
 @kernel
 def _learn(
-    table: TableArrays,
+    tables: _Tables,
+    plan: Indices,
     keys: Indices,
-    places: Indices,
-    now: float,
-    requested: Request,
-    floor: float,
-    actual: float,
-    submitted: float,
-    failed: bool,
-) -> None:
+    requests: tuple[Request, ...],
+    outcomes: Floats,
+    job: Ending,
+    capacity: int,
+) -> bool:
+    """Returns whether a table must grow before the next call."""
+    is_tight = False
+    for scope in range(len(plan)):
+        target = plan[scope, _TARGET]
+        if not math.isnan(outcomes[target]):
+            floor, table = tables[target]
+            _add(table[1][claim_row(table, keys[plan[scope, _PLACE]])], floor, requests[target], outcomes[target], job)
+            is_tight |= table[0][0, KEY] + _MAX_SCOPES >= len(table[0]) and len(table[0]) <= capacity
+    return is_tight
+
+
+@routine
+def _add(row: Floats, floor: float, requested: Request, actual: float, job: Ending) -> None:
+    now, submitted, failed = job
     y, (request, per_cpu) = math.log(actual + floor), requested
     share = math.log((actual + floor / 60) / request) if request > 0 else math.nan
-    for place in places:
-        row = table[1][claim_row(table, keys[place])]
-        first = row[_COUNT] == 0
-        row[_COUNT] += 1
-        # Each mean is a plain one until it has enough outcomes to start forgetting.
-        fast, medium, slow = max(0.4, 1 / row[_COUNT]), max(0.15, 1 / row[_COUNT]), max(0.05, 1 / row[_COUNT])
-        if not first:
-            row[_SPREAD] += max(0.15, 1 / (row[_COUNT] - 1)) * (abs(y - row[_FAST]) - row[_SPREAD])
-        row[_FAST] += fast * (y - row[_FAST])
-        row[_SLOW] += slow * (y - row[_SLOW])
-        row[_LOW] = y if first else min(y, row[_LOW] + 0.05 * (y - row[_LOW]))
-        row[_HIGH] = y if first else max(y, row[_HIGH] + 0.05 * (y - row[_HIGH]))
-        if submitted >= row[_NEWEST_TIME]:
-            row[_NEWEST], row[_NEWEST_TIME] = y, submitted
-        if first or math.isnan(row[_SHARE_MEAN]) or row[_PER_CPU] != per_cpu:
-            row[_SHARE_MEAN] = share
-        elif request > 0:
-            row[_SHARE_MEAN] += medium * (share - row[_SHARE_MEAN])
-        row[_SHARE], row[_PER_CPU] = share, per_cpu
-        row[_USED_UP] += medium * ((0 < 0.97 * request <= actual) - row[_USED_UP])
-        row[_FAILED] += fast * (failed - row[_FAILED])
-        row[_TIME] = now
-        for k in range(_RECENT + _KEPT - 1, _RECENT, -1):
-            row[k] = row[k - 1]
-        row[_RECENT] = y
+    first = row[_COUNT] == 0
+    row[_COUNT] += 1
+    # Each mean is a plain one until it has enough outcomes to start forgetting.
+    fast, medium, slow = max(0.4, 1 / row[_COUNT]), max(0.15, 1 / row[_COUNT]), max(0.05, 1 / row[_COUNT])
+    if not first:
+        row[_SPREAD] += max(0.15, 1 / (row[_COUNT] - 1)) * (abs(y - row[_FAST]) - row[_SPREAD])
+    row[_FAST] += fast * (y - row[_FAST])
+    row[_SLOW] += slow * (y - row[_SLOW])
+    row[_LOW] = y if first else min(y, row[_LOW] + 0.05 * (y - row[_LOW]))
+    row[_HIGH] = y if first else max(y, row[_HIGH] + 0.05 * (y - row[_HIGH]))
+    if submitted >= row[_NEWEST_TIME]:
+        row[_NEWEST], row[_NEWEST_TIME] = y, submitted
+    if first or math.isnan(row[_SHARE_MEAN]) or row[_PER_CPU] != per_cpu:
+        row[_SHARE_MEAN] = share
+    elif request > 0:
+        row[_SHARE_MEAN] += medium * (share - row[_SHARE_MEAN])
+    row[_SHARE], row[_PER_CPU] = share, per_cpu
+    row[_USED_UP] += medium * ((0 < 0.97 * request <= actual) - row[_USED_UP])
+    row[_FAILED] += fast * (failed - row[_FAILED])
+    row[_TIME] = now
+    for k in range(_RECENT + _KEPT - 1, _RECENT, -1):
+        row[k] = row[k - 1]
+    row[_RECENT] = y
 
 
 @kernel
 def _describe(
-    tables: tuple[TableArrays, ...],
-    floors: tuple[float, ...],
-    plan: Indices,
-    keys: Indices,
-    now: float,
-    requests: tuple[Request, ...],
-    out: Floats,
+    tables: _Tables, plan: Indices, keys: Indices, now: float, requests: tuple[Request, ...], out: Floats
 ) -> None:
-    """A row of the `plan` has a history's number, a scope's place, and whether each of `STATISTICS` is wanted."""
     values, ranked, written = np.empty(_WIDTH), np.empty(_KEPT), 0
     for scope in range(len(plan)):
-        (links, cells), floor = tables[plan[scope, 0]], floors[plan[scope, 0]]
-        row, (request, per_cpu) = cells[find_row(links, keys[plan[scope, 1]])], requests[plan[scope, 0]]
+        floor, (links, cells) = tables[plan[scope, _TARGET]]
+        row, (request, per_cpu) = cells[find_row(links, keys[plan[scope, _PLACE]])], requests[plan[scope, _TARGET]]
         count = int(row[_COUNT])
         values.fill(math.nan)
         values[9] = math.log1p(count)
@@ -189,6 +209,6 @@ def _describe(
                 values[14] = math.log(math.exp(row[_SHARE_MEAN]) * request + floor * 59 / 60)
             values[15], values[16] = row[_USED_UP], row[_FAILED]
         for k in range(_WIDTH):
-            if plan[scope, 2 + k]:
+            if plan[scope, _WANTED + k]:
                 out[written] = values[k]
                 written += 1

@@ -88,10 +88,10 @@ def probe_rows() -> Floats:
             features.enter(job.key, request, scopes, "running" if step else "waiting", runtimes, now, now)
         since_submit = now - (job.submit_time or 0)
         if step == 1:
-            features.learn(request, scopes, WAIT, since_submit, now, failed=False)
+            features.learn(request, scopes, {WAIT: since_submit}, now, failed=False)
         elif step == 2:
             features.leave(job.key, now)
             outcomes = {RUNTIME: runtime, RESPONSE: since_submit, MEMORY: job.memory_used_bytes or 0}
-            for target, actual in (outcomes | {EFFICIENCY: (job.cpu_seconds or 0) / runtime}).items():
-                features.learn(request, scopes, target, actual, now, failed=job.state == "failed")
+            outcomes[EFFICIENCY] = (job.cpu_seconds or 0) / runtime
+            features.learn(request, scopes, outcomes, now, failed=job.state == "failed")
     return np.array(rows)

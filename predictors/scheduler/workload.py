@@ -121,16 +121,15 @@ class Workload(Struct, dict=True):
         elif after := dependencies_of(group, self.row_of(group)):
             self._set_apart(after)
 
-    def can_repeat(self, key: str) -> bool:
-        """Whether a like job would join this one's group, unless the scheduler has a row for it."""
-        return (group := self.group_of(key)) is not None and group.joinable and group.row_id != _id_of(key)
-
-    def join(self, key: str, job_id: str, other: str) -> None:
-        """Put a job whose id is new behind the `other`, in its group."""
+    def join(self, key: str, job_id: str, other: str) -> bool:
+        """Put a job that is in no group behind the `other`. Returns whether that one's group was open to it."""
         group = self.groups[number := self._numbers[other]]
+        if not group.joinable or job_id in self.queue_rows or group.row_id not in (None, group.job.array_id):
+            return False
         group.add(key)
         self._recount(number)
-        self._numbers[key], self._keys[job_id] = number, (key,)
+        self._numbers[key], self._keys[job_id] = number, (*self._keys.get(job_id, ()), key)
+        return True
 
     def leave(self, key: str, now: float, runtime: float | None = None, *, is_last: bool = True) -> None:
         """Take a job out. Its `runtime`, if it ran to its end, says how long the rest of its array will run."""

@@ -87,7 +87,7 @@ def test_history_statistics():
     assert math.isnan(cluster.read("runtime.exact.last"))
     for submitted, runtime in ((0, 100), (20, 7200), (10, 400)):
         one = job(1, submitted)
-        cluster.features.learn(one, scopes_of(one), RUNTIME, runtime, 9000.0, False)
+        cluster.features.learn(one, scopes_of(one), {RUNTIME: runtime}, 9000.0, False)
     read = {name: cluster.read(f"runtime.exact.{name}") for name in ("last", "second", "median", "newest")}
     assert read == pytest.approx({"last": 400, "second": 7200, "median": 400, "newest": 7200}, rel=1e-4)
     assert cluster.read("runtime.user.scaled", time_limit_seconds=72000) == pytest.approx(4000, rel=0.01)
@@ -170,7 +170,7 @@ def test_feature_names_are_distinct():
 def test_each_statistic_of_a_history_goes_by_its_own_name(target):
     features, one = Features(), job(1)
     for actual in (5e7, 1e7, 9e7, 3e7, 7e7):
-        features.learn(one, scopes_of(one), target, actual, 0.0, False)
+        features.learn(one, scopes_of(one), {target: actual}, 0.0, False)
     row = features.describe(one, scopes_of(one), 0.0)
     found = {name: row[COLUMN[f"{target.short}.exact.{name}"]] for name in ("last", "second", "median", "count")}
     expected = {"last": target.log(7e7), "second": target.log(3e7), "median": target.log(5e7), "count": math.log1p(5)}

@@ -85,7 +85,7 @@ def train(member, jobs, features):
         observe(member, inputs.job, inputs.now, inputs)
         for target in (WAIT, RUNTIME, RESPONSE):
             member.learn(inputs, target, job.runtime_seconds, predictions.get(target))
-            features.learn(inputs.job, inputs.scopes, target, job.runtime_seconds, inputs.now, False)
+            features.learn(inputs.job, inputs.scopes, {target: job.runtime_seconds}, inputs.now, False)
         observe(member, job, inputs.now, None)
     return answers
 
@@ -163,7 +163,7 @@ def test_it_takes_in_a_job_first_seen_finished(new):
         train(member, [finished(k, 1000 * k, 0, 900) for k in range(100)], features)
     job = finished("late", 200_000, 0, 900, name="relax")
     member.learn(ModelInput(job.request(), scopes_of(job), None, {}), RUNTIME, 900, None)
-    features.learn(job, scopes_of(job), RUNTIME, 900, 200_900.0, False)
+    features.learn(job, scopes_of(job), {RUNTIME: 900}, 200_900.0, False)
     observe(member, job, 200_900.0, None)
     following = inputs_of(finished("next", 201_000, 0, 900), features)
     assert answer(member.predict(following, ALL)) == pytest.approx(900, rel=0.2)
