@@ -37,13 +37,17 @@ class RecentOutcomes:
         cluster: deque[float] = deque(maxlen=RECENT_OUTCOMES)
         own: defaultdict[float, deque[float]] = defaultdict(lambda: deque(maxlen=RECENT_OUTCOMES))
         quantiles, (known_at, owner, actual) = array("d"), next(known, end)
+        found: dict[float | None, list[float]] = {}  # by user, or for the cluster, until another outcome is known
         for user, time in zip(users.tolist(), submitted.tolist(), strict=True):
             while known_at < time:
                 own[owner].append(actual)
                 cluster.append(actual)
+                found.clear()
                 known_at, owner, actual = next(known, end)
-            values = sorted(own[user] if len(own[user]) >= MIN_OWN_OUTCOMES else cluster) or [0]
-            quantiles.extend([values[int(level * len(values))] for level in PINBALL_LEVELS])
+            if (whose := user if len(own[user]) >= MIN_OWN_OUTCOMES else None) not in found:
+                values = sorted(cluster if whose is None else own[user]) or [0]
+                found[whose] = [values[int(level * len(values))] for level in PINBALL_LEVELS]
+            quantiles.fromlist(found[whose])
         return np.array(quantiles).reshape(-1, len(PINBALL_LEVELS))
 
     def _flush(self) -> None:

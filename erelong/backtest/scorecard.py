@@ -52,21 +52,21 @@ class Scorecard:
         job, row, is_kept = outcome.job, len(self._jobs) // _JOB_WIDTH, self._scored % self.step == 0
         partition = self.partitions.setdefault(job.partition or job.qos or "", len(self.partitions))
         user = self._users.setdefault(job.user, len(self._users))
-        self._scored += 1
+        self._scored, submitted = self._scored + 1, self._offset + _submitted(job)
         if is_kept:
             number = float(job.job_id) if job.job_id.isdecimal() else 0
             shape = job.cpus or 0, job.gpus or 0, job.array_id is not None
-            self._jobs.extend((self._offset + _submitted(job), number, partition, user, *shape))
+            self._jobs.fromlist([submitted, number, partition, user, *shape])
         for name, score in outcome.errors.items():
             known_at = self._offset + ((job.start_time if name == WAIT.name else job.end_time) or 0)
             self._latest = max(self._latest, known_at + 1)
-            self._recent.add(name, known_at, self._offset + _submitted(job), user, score.actual)
+            self._recent.add(name, known_at, submitted, user, score.actual)
             if not is_kept:
                 continue
             self._scores[name].add(row, _cap(name, job), score, _site_baselines(name, job, planned_wait))
             if name == WAIT.name and outcome.wait_class_probabilities:
                 last2 = score.baselines.get("last2", score.forecast.p50)
-                self._classes.extend((row, score.actual, last2, *outcome.wait_class_probabilities))
+                self._classes.fromlist([row, score.actual, last2, *outcome.wait_class_probabilities])
 
     def sheets(self) -> dict[str, Sheet]:
         """A sheet for each target that has scored jobs."""
@@ -114,9 +114,9 @@ class _Scores:
         self._predictions: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))  # pairs of job and value
 
     def add(self, job_row: int, cap: float, score: Score, baselines: dict[str, float]) -> None:
-        self._rows.extend((job_row, cap, score.actual, *astuple(score.forecast)))
+        self._rows.fromlist([job_row, cap, score.actual, *astuple(score.forecast)])
         for name, value in (score.members | score.baselines | baselines).items():
-            self._predictions[name].extend((job_row, value))
+            self._predictions[name].fromlist([job_row, value])
 
     def halve(self) -> None:
         self._rows = _of_even_jobs(self._rows, self._WIDTH)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 from msgspec import Struct, field
 
@@ -39,17 +40,21 @@ class Allocations(Struct):
             return
         self.widest = max(self.widest, cpus)
         if job.cpus_allocated and (self.granted or cpus != job.cpus):
-            for key in _groups(job, scopes):
+            for key in _groups(job.cpus, job.nodes, job.gpus, scopes.partition, scopes.family):
                 self.granted.put(key, [*self.granted.get(key, [])[-1:], cpus], MAX_GROUPS)
 
     def _usual(self, job: Job, scopes: Scopes) -> float | None:
         if not self.granted:
             return None
-        own, others = (self.granted.get(key, ()) for key in _groups(job, scopes))
+        own_key, others_key = _groups(job.cpus, job.nodes, job.gpus, scopes.partition, scopes.family)
+        own, others = self.granted.get(own_key), self.granted.get(others_key, ())
         return min(own) if own else min(others) if len(others) > 1 else None
 
 
-def _groups(job: Job, scopes: Scopes) -> tuple[str, str]:
+@lru_cache(maxsize=4096, typed=True)
+def _groups(
+    cpus: float | None, nodes: float | None, gpus: float | None, partition: str, family: str
+) -> tuple[str, str]:
     """The same request in the same partition: from the job's family, and from anyone."""
-    shape = f"{job.cpus}/{job.nodes}/{job.gpus}/{scopes.partition}"
-    return f"{shape}/{scopes.family}", shape
+    shape = f"{cpus}/{nodes}/{gpus}/{partition}"
+    return f"{shape}/{family}", shape

@@ -36,10 +36,11 @@ from predictors.engine.forecaster import Forecaster
 from predictors.engine.grouping import RecentProgress, queue_of
 from predictors.engine.intake import Intake
 from predictors.engine.issued import advice_for, wait_by_limits
-from predictors.engine.lifecycle import Lifecycle, Output
+from predictors.engine.lifecycle import Lifecycle
 from predictors.engine.listing import views_of
 from predictors.engine.open_job import OpenJob
 from predictors.engine.planning import plan_of
+from predictors.engine.publishing import Output
 from predictors.engine.saved_jobs import SavedJobs
 from predictors.engine.saved_state import FORMAT, EngineState, Examples, Models
 from predictors.engine.steps import linked_to

@@ -18,8 +18,9 @@ from erelong_protocol.records import (
 from erelong_protocol.scheduler_id import check_scheduler
 from predictors.engine.clock import MAX_STEP
 from predictors.engine.forecaster import Forecaster
-from predictors.engine.lifecycle import Lifecycle, Output
+from predictors.engine.lifecycle import Lifecycle
 from predictors.engine.open_job import OpenJob
+from predictors.engine.publishing import Output
 from predictors.engine.saved_state import Facts
 from predictors.training.request import from_hashed_bytes
 from predictors.transfer.model import TransferModel
@@ -70,7 +71,9 @@ class Intake:
         elif job:
             output = self._follow(event, job, entry)
         else:
-            output = self._advance(event) + self._jobs.take_facts(event) + self._jobs.review(event.retrospective)
+            output = (
+                self._advance(event) + self._jobs.take_facts(event) + self._jobs.publisher.review(event.retrospective)
+            )
         if event.kind == "submitted" and job and self._facts.sharing.left:
             return output  # the last of the jobs that share a prediction stands for them all in the trends
         self._trends.observe(event, output, self._clock.now)
@@ -143,7 +146,7 @@ class Intake:
         output = self._jobs.fire_timers(event) if self._store.next_due < self._clock.now else []
         if event.retrospective or (event.job and self._counts[event.kind] % EVENTS_AN_ARRAY_REVIEW):
             return output
-        return output + self._jobs.review_array()
+        return output + self._jobs.publisher.review_array()
 
     def _rewind(self) -> None:
         for part in (self._forecaster, self._trends):

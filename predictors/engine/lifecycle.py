@@ -7,33 +7,23 @@ import math
 
 from msgspec.structs import replace
 
-from erelong_protocol.records import OPEN_STATES, ArrayUpdate, Event, Forecast, Job, Outcome
+from erelong_protocol.records import OPEN_STATES, Event, Job, Outcome
 from predictors.engine.clock import MAX_STEP
-from predictors.engine.finish import runtimes_of
 from predictors.engine.forecaster import Forecaster
-from predictors.engine.issuing import NO_ANSWER, differ, forecast_of, has_moved
 from predictors.engine.learning import Learner
 from predictors.engine.open_job import OpenJob
-from predictors.engine.prediction import JobPrediction
 from predictors.engine.progress import WorkProgress
-from predictors.engine.remaining import PER_SUBMIT, PER_TICK, RemainingWait
+from predictors.engine.publishing import Output, Publisher
+from predictors.engine.remaining import RemainingWait
 from predictors.engine.saved_state import Facts
-from predictors.engine.timers import UPDATE_GAP, expiry_of, next_due
-from predictors.features.extractor import ALONE, Ahead
-from predictors.features.scopes import Scopes, scopes_of
+from predictors.engine.timers import UPDATE_GAP, expiry_of
 from predictors.plausible import plausible
-from predictors.scheduler.groups import DEFAULT_RUNTIME, Stage, runtimes_around
-from predictors.targets import RUNTIME
 
 log = logging.getLogger(__name__)
 
-REVIEWS_PER_TICK = 20
 WARNING_GAP = 3600
 
 _PROGRESS = ("state", "submit_time", "eligible_time", "start_time", "cpus_allocated", "attempt", "reason")
-_NO_RUNTIMES = runtimes_around(RUNTIME.log(DEFAULT_RUNTIME), 0.5)
-
-Output = list[Forecast | Outcome]
 
 
 def _is_held(job: Job, now: float) -> bool:
@@ -44,7 +34,7 @@ class Lifecycle:
     """Events may come late, twice or without their submit. A job only ever moves forward."""
 
     def __init__(self, facts: Facts, forecaster: Forecaster) -> None:
-        self._facts, self._forecaster = facts, forecaster
+        self._facts = facts
         self._store, self._clock, self._counts = facts.jobs, facts.clock, facts.counts
         self._features, self._queue = facts.features, facts.features.queue
         self.remaining = RemainingWait(forecaster, facts.moments, facts.jobs)
@@ -52,6 +42,7 @@ class Lifecycle:
         self._batches.restore(facts.jobs)
         self.work = WorkProgress(forecaster, self.remaining, facts.batches)
         self.learner = Learner(forecaster, facts.clock, facts.trends)
+        self.publisher = Publisher(facts, forecaster, self.learner, self.remaining, self.work)
         self._warn_at = 0.0
 
     def is_new(self, event: Event, job: Job, entry: OpenJob | None) -> bool:
@@ -76,51 +67,13 @@ class Lifecycle:
                 continue
             if entry.older:
                 output += self._resume(entry, event.retrospective)
-            elif clock.now <= expiry_of(entry) and not self._is_waiting_task(entry):
-                output += self._issue(entry, event.retrospective, aged=True)
+            elif clock.now <= expiry_of(entry) and not self.publisher.is_waiting_task(entry):
+                output += self.publisher.issue(entry, event.retrospective, aged=True)
                 if entry.started_at is None and entry.queued_at is not None:
                     self._store.review_at(entry, clock.now + UPDATE_GAP)
-            self._set_timer(entry, clock.now)
+            self.publisher.set_timer(entry, clock.now)
             self._store.pack()
         return output
-
-    def review(self, retrospective: bool) -> Output:
-        """Look at the queue again for the next few waiting jobs, and update those whose start has moved."""
-        now = self._clock.now
-        output: Output = []
-        self.remaining.earn(PER_TICK)
-        for entry in self._store.due_for_review(now, REVIEWS_PER_TICK):
-            is_task = self._is_waiting_task(entry)
-            self._store.review_at(entry, None if is_task else now + UPDATE_GAP)
-            current = None if is_task else self.current(entry, retrospective=retrospective)
-            if current and entry.forecast and has_moved(entry.forecast, current, entry.request.submit_time or 0):
-                output += self._publish(entry, current)
-                self._set_timer(entry, now)
-        return output
-
-    def review_array(self) -> Output:
-        """Look at the next array that is due, and publish its end if that has moved."""
-        now, reviews = self._clock.now, self._batches.reviews
-        if not reviews or next(iter(reviews.values())) >= now:
-            return []
-        array_id = reviews.popitem(last=False)[0]
-        reviews[array_id] = now + UPDATE_GAP
-        tasks, record = self._batches.tasks_of(array_id), self._batches.arrays[array_id]
-        states, left = self.work.end_of(tasks, now)
-        end = (now + left.p50, now + left.p90) if left else ()
-        if not (differ(record.published, end, now) and (current := self.current(tasks[-1], retrospective=False))):
-            return []
-        record.published = end
-        update = ArrayUpdate(array_id=array_id, tasks=states, remaining_seconds=left)
-        return self._publish(tasks[-1], replace(current, array=update))
-
-    def current(self, entry: OpenJob, *, retrospective: bool) -> Forecast | None:
-        """A job's forecast as of now. It changes nothing."""
-        if entry.prediction is None:
-            return None
-        now = self._clock.now
-        answer = self.remaining.answer(entry, float(now))
-        return forecast_of(entry, entry.prediction, now, answer, retrospective=retrospective, aged=True)
 
     def follow(self, event: Event, job: Job, entry: OpenJob | None, *, is_history: bool) -> Output:
         """Move a job on to the state that an event reports, which must be new."""
@@ -146,17 +99,17 @@ class Lifecycle:
         if entry.older:
             # Its end most likely follows, so it takes no room in the queue unless it is still open after that history.
             self._store.set_timer(entry, 0)
-            return [] if event.retrospective or entry.forecast else self._forecast(entry, event.retrospective)
+            return [] if event.retrospective or entry.forecast else self.publisher.forecast(entry, event.retrospective)
         has_changed, needs_forecast = (
             needs_forecast or entry.job is not before,
             needs_forecast or entry.prediction is None,
         )
         if entry.started_at is not None and (needs_forecast or event.kind == "started"):
-            self._count_as_running(entry)
-        output = self._forecast(entry, event.retrospective) if needs_forecast else []
+            self.publisher.count_as_running(entry)
+        output = self.publisher.forecast(entry, event.retrospective) if needs_forecast else []
         if has_changed and not entry.unseen:
             self.learner.observed(entry, entry.job, is_predicted=needs_forecast)
-        self._set_timer(entry, self._clock.now)
+        self.publisher.set_timer(entry, self._clock.now)
         return output
 
     def take_facts(self, event: Event) -> Output:
@@ -180,8 +133,8 @@ class Lifecycle:
             is_closed = self._queue.is_closed(entry.request.partition)
             if entry.job.state == "pending" and entry.forecast and is_closed != (entry.queued_at is None):
                 self._requeue(entry, self._clock.now)
-                output += self._forecast(entry, event.retrospective)
-                self._set_timer(entry, self._clock.now)
+                output += self.publisher.forecast(entry, event.retrospective)
+                self.publisher.set_timer(entry, self._clock.now)
         return output
 
     def rewind(self) -> None:
@@ -277,77 +230,10 @@ class Lifecycle:
         """Forecast a job that older history has left open."""
         entry.older = False
         if entry.started_at is not None:
-            self._count_as_running(entry)
+            self.publisher.count_as_running(entry)
         elif entry.queued_at is not None:
             self._requeue(entry, self._clock.now)
-        return self._forecast(entry, retrospective)
-
-    def _forecast(self, entry: OpenJob, retrospective: bool) -> Output:
-        """Forecast a job from the cluster's present state. This is the forecast that it will be scored on."""
-        sharing, now = self._facts.sharing, self._clock.for_models
-        is_first, waits, last = entry.prediction is None, entry.started_at is None and not entry.older, sharing.key
-        if not is_first:
-            self.learner.discard(entry)
-            if entry.started_at is None:
-                self._features.leave(entry.key, now, is_last=False)
-        if lent := sharing.take(entry, self._store, self._clock.now, retrospective=retrospective):
-            entry.borrow(lent)
-        prediction = lent.prediction if lent else self._predict(entry, sharing.begin_stretch())
-        entry.teaches = sharing.is_middle(prediction.jobs)
-        entry.unseen = not entry.teaches and (entry.unseen or is_first)
-        if is_first and entry.teaches:
-            self.remaining.earn(PER_SUBMIT)
-            self.work.earn()
-        is_reviewed = waits and not self._batches.is_task(entry)
-        self._store.review_at(entry, self._clock.now + UPDATE_GAP if is_reviewed else None)
-        self.learner.predicted(entry, prediction, is_first=is_first)
-        if waits and not (lent and self._features.enter_behind(entry.key, entry.request.job_id, last)):
-            stage: Stage = "held" if entry.queued_at is None else "waiting"
-            self._enter(entry, entry.request, entry.scopes, stage, entry.queued_at or entry.changed_at)
-        if lent:
-            return self._count(entry, lent.forecast_for(entry))
-        output, own = self._issue(entry, retrospective, aged=entry.edited_running), entry.forecasts
-        if not entry.edited_running:
-            own.scored, own.update = own.update, None
-        return output
-
-    def _predict(self, entry: OpenJob, jobs: int) -> JobPrediction:
-        """For a job, and for the like ones that follow it, so many `jobs` in all."""
-        queued, now = entry.queued_at is not None and entry.started_at is None, self._clock.for_models
-        ahead = Ahead(jobs // 2) if queued and jobs > 1 else ALONE
-        prediction = self._forecaster.predict(entry.request, entry.scopes, now, queued=queued, keep=True, ahead=ahead)
-        entry.forecasts.prediction, prediction.jobs = prediction, jobs
-        self._store.may_pack(entry)
-        return prediction
-
-    def _issue(self, entry: OpenJob, retrospective: bool, *, aged: bool) -> Output:
-        if entry.prediction is None:
-            return []
-        now = self._clock.now
-        answer = self.remaining.answer(entry, float(now)) if aged else NO_ANSWER
-        return self._publish(
-            entry, forecast_of(entry, entry.prediction, now, answer, retrospective=retrospective, aged=aged)
-        )
-
-    def _publish(self, entry: OpenJob, forecast: Forecast) -> Output:
-        entry.forecasts.update = forecast
-        return self._count(entry, forecast)
-
-    def _count(self, entry: OpenJob, forecast: Forecast) -> Output:
-        entry.issued, entry.issued_at = entry.issued + 1, forecast.issued_at
-        self._counts["forecasts"] += 1
-        return [forecast]
-
-    def _enter(self, entry: OpenJob, job: Job, scopes: Scopes, stage: Stage, since: float) -> None:
-        runtimes = runtimes_of(entry.prediction) if entry.prediction else _NO_RUNTIMES
-        self._features.enter(entry.key, job, scopes, stage, runtimes, float(since), self._clock.for_models)
-
-    def _count_as_running(self, entry: OpenJob) -> None:
-        """Count a job among the running ones. It may have asked for several partitions, and runs in one."""
-        job = replace(entry.request, partition=entry.job.partition, cpus_allocated=entry.job.cpus_allocated)
-        scopes = entry.scopes if job.partition == entry.request.partition else scopes_of(job)
-        self._enter(entry, job, scopes, "running", entry.started_at or 0)
-        self._forecaster.features.allocations.started(job, entry.scopes)
+        return self.publisher.forecast(entry, retrospective)
 
     def _start(self, entry: OpenJob, job: Job, time: float) -> None:
         entry.started_at = time
@@ -395,14 +281,7 @@ class Lifecycle:
             self._batches.remove(entry, now, ended=ended)
             self.work.closed(entry, now, ended=ended)
 
-    def _is_waiting_task(self, entry: OpenJob) -> bool:
-        return entry.started_at is None and self._batches.is_task(entry)
-
     def _expire(self, entry: OpenJob) -> None:
         self._features.leave(entry.key, self._clock.for_models)
         self._close(entry, ended=False)
         self._counts["expired"] += 1
-
-    def _set_timer(self, entry: OpenJob, now: float) -> None:
-        due = expiry_of(entry) if self._is_waiting_task(entry) else next_due(entry, len(self._store))
-        self._store.set_timer(entry, max(due, now))

@@ -24,7 +24,7 @@ def views_of(entries: Iterable[OpenJob], jobs: Lifecycle, facts: Facts) -> Itera
         place = group.position(entry.key) if group and entry.started_at is None else -1
         own_kind = id(prediction), id(group), entry.queued_at, entry.issued, job.job_id in workload.queue_rows
         if not (own_kind == kind and place in places):
-            current = forecast and jobs.current(entry, retrospective=False)
+            current = forecast and jobs.publisher.current(entry, retrospective=False)
             is_shared = place >= 0 and prediction and prediction.jobs > 1 and not own_kind[-1]
             kind, places = own_kind, range(place, place + stretch_at(place) // FINER) if is_shared else range(0)
         own_id = f"{job.cluster}/{entry.key}/current"

@@ -39,6 +39,7 @@ class LastTwo:
         return predictions
 
     def learn(self, inputs: ModelInput, target: Target, actual: float, prediction: Prediction | None) -> None:
+        table, actual = self.state.latest, float(actual)
         for key in (inputs.scopes.user, inputs.scopes.cluster):
-            latest = self.state.latest.put(key, self.state.latest.get(key, {}), CAPACITY)
-            latest[target.name] = [latest[target.name][1] if target.name in latest else float(actual), float(actual)]
+            latest = table.put(key, table.get(key) or {}, CAPACITY)
+            latest[target.name] = [before[1] if (before := latest.get(target.name)) else actual, actual]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import lru_cache
 
 import numpy as np
 from msgspec import Struct, field
@@ -81,7 +82,7 @@ class Sample(Struct, dict=True):
         if self.count == len(self._rows):
             self.data = np.pad(self.data, (0, max(64 * SAMPLE.itemsize, self.count // 8 * SAMPLE.itemsize)))
             self._view()
-        groups = [self._number(group) if group else 0 for group in _groups_of(job, scopes)]
+        groups = [*map(self._number, _groups_of(job.partition, job.account, job.user, scopes.family))]
         links = self.count - last if last >= 0 else 0, self._behind(last, job.submit_time or began)
         self._rows[self.count] = began, 0, limit, OPEN, jobs, len(groups), False, groups, *links, 0, logs, scopes.keys
         self.open[key] = self.latest[scopes.exact] = self.first + self.count
@@ -91,8 +92,7 @@ class Sample(Struct, dict=True):
         """Note a job's outcome, or else for how long it is known to have lasted."""
         self.outcomes += exact
         if (index := self.open.pop(key, -1) - self.first) >= 0:
-            row = self._rows[index]
-            row["seconds"], row["state"] = seconds, EXACT if exact else AT_LEAST
+            self._seconds[index], self._states[index] = seconds, EXACT if exact else AT_LEAST
 
     def prune(self, now: float) -> None:
         """Drop the samples that are too old, or dated well after `now`, and the groups that have none left."""
@@ -121,11 +121,15 @@ class Sample(Struct, dict=True):
 
     def _behind(self, last: int, forecast_at: float) -> int:
         """How far back the latest like job lies whose outcome the forecast knew. `last` is the latest of all."""
-        if last >= 0 and ((row := self._rows[last])["state"] == OPEN or row["began"] + row["seconds"] > forecast_at):
-            last = last - row["behind"] if row["behind"] else -1
+        if last >= 0 and (
+            self._states.item(last) == OPEN or self._began.item(last) + self._seconds.item(last) > forecast_at
+        ):
+            last = last - behind if (behind := self._rows["behind"].item(last)) else -1
         return self.count - last if last >= 0 else 0
 
-    def _number(self, group: Group) -> int:
+    def _number(self, group: Group | None) -> int:
+        if group is None:
+            return 0
         if group not in self._numbers:
             self.groups.append(group)
             self._numbers[group] = len(self.groups)
@@ -135,12 +139,16 @@ class Sample(Struct, dict=True):
     def _view(self) -> None:
         self._rows: Samples = self.data.view(SAMPLE)
         self._began, self._jobs = self._rows["began"], self._rows["jobs"]
+        self._seconds, self._states = self._rows["seconds"], self._rows["state"]
 
 
-def _groups_of(job: Job, scopes: Scopes) -> list[Group | None]:
+@lru_cache(maxsize=4096)
+def _groups_of(
+    partition: str | None, account: str | None, user: str | None, family_key: str
+) -> tuple[Group | None, ...]:
     """A job that asks for several partitions, and waits, is in none."""
-    partition = None if "," in (job.partition or "") else job.partition
-    name = scopes.family.partition(SEPARATOR)[2]
-    family = f"{job.user[:MAX_NAME]}{SEPARATOR}{name[:MAX_NAME]}" if job.user and name.strip("#") else None
-    names = (*(text and text[:MAX_NAME] for text in (partition, job.account, job.user)), family)
-    return [WHOLE, *((level, text) if text else None for level, text in enumerate(names, 1))]
+    partition = None if "," in (partition or "") else partition
+    name = family_key.partition(SEPARATOR)[2]
+    family = f"{user[:MAX_NAME]}{SEPARATOR}{name[:MAX_NAME]}" if user and name.strip("#") else None
+    names = (*(text and text[:MAX_NAME] for text in (partition, account, user)), family)
+    return WHOLE, *((level, text) if text else None for level, text in enumerate(names, 1))

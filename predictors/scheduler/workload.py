@@ -123,8 +123,12 @@ class Workload(Struct, dict=True):
 
     def join(self, key: str, job_id: str, other: str) -> bool:
         """Put a job that is in no group behind the `other`. Returns whether that one's group was open to it."""
-        group = self.groups[number := self._numbers[other]]
-        if not group.joinable or job_id in self.queue_rows or group.row_id not in (None, group.job.array_id):
+        group = self.groups.get(number := self._numbers.get(other, ""))
+        if (
+            not (group and group.joinable)
+            or job_id in self.queue_rows
+            or group.row_id not in (None, group.job.array_id)
+        ):
             return False
         group.add(key)
         self._recount(number)
