@@ -90,10 +90,11 @@ def queue(waiting: int) -> None:
             Event(cluster="bench", time=now + k // 100, kind="submitted", job=_request(rng, 10**6 + k, now + k // 100))
         )
     filling = (time.perf_counter() - began) / waiting * 1e6
-    each = (psutil.Process().memory_info().rss - before) / waiting / 1000
+    refused = engine.status().refused
+    each = (psutil.Process().memory_info().rss - before) / (waiting - refused) / 1000
     behind = _cost(engine, list(islice(endless_events(2 * WARM_JOBS, int(engine.now)), WARM_JOBS)))
     print(f"  {usual:4.0f} µs an event before, {filling:.0f} a submit meanwhile, and {behind:.0f} an event after")
-    print(f"  {each:.1f} kB for each waiting job")
+    print(f"  {each:.1f} kB for each waiting job, and {refused:,} were refused")
     began = time.perf_counter()
     size = len(encode(Checkpoint(0, Shard({"bench": engine})))) / 2**20
     print(f"  a checkpoint takes {time.perf_counter() - began:.1f} s and {size:.0f} MiB; peak {_peak_mib():,.0f} MiB")

@@ -80,6 +80,9 @@ class Batches(Struct, dict=True):
     def tasks_of(self, array_id: str) -> list[OpenJob]:
         return list(self.members.get(_ARRAY + array_id, {}).values())
 
+    def size_of(self, array_id: str | None) -> int:
+        return len(self.members.get(_ARRAY + array_id, ())) if array_id else 0
+
     def is_task(self, entry: OpenJob) -> bool:
         """Whether a job is one of an array of several. In HTCondor, every job has an array's id."""
         return entry.request.array_id in self.reviews and entry.batch == f"{_ARRAY}{entry.request.array_id}"

@@ -37,6 +37,8 @@ _FLOOR = float(RUNTIME.floor)
 _PARTS = 100_000
 _WAITS, _RESPONSES, _REMAINING, _CLASSES = range(4)
 _NOT_ASKED, _EDGES = np.zeros(0), np.array(WAIT_CLASS_EDGES)
+_SHAPE = 4, len(PUBLISHED)
+assert len(_EDGES) + 1 == len(PUBLISHED), "the classes need a row of their own length"
 
 
 class QueuedRanges(Struct, gc=False):
@@ -52,7 +54,7 @@ def queued_ranges(
     prediction: JobPrediction, limit: float | None, held: float, queued: float, asked: Distribution | None
 ) -> QueuedRanges:
     """For a job that was `held`, and has since been `queued`, for so long. `asked` is a newer forecast of its wait."""
-    targets, counts = prediction.targets, np.empty((4, len(PUBLISHED)), np.int64)  # there are as many classes
+    targets, counts = prediction.targets, np.empty(_SHAPE, np.int64)
     wait = targets[WAIT].distribution
     logs = wait.logs, targets[RUNTIME].distribution.logs, targets[RESPONSE].distribution.logs
     seconds = float(limit or math.inf), float(held), float(queued)
@@ -66,7 +68,7 @@ def wait_and_response(prediction: JobPrediction, limit: float | None) -> tuple[D
     """The distributions that are published for a queued job. The models learn from their own, unchanged."""
     wait, runtime, response = (prediction.targets[target].distribution for target in (WAIT, RUNTIME, RESPONSE))
     waits, responses = np.empty((2, len(wait.logs)))
-    _reconciled((wait.logs, runtime.logs, response.logs), float(limit or math.inf), wait.ceiling, waits, responses)
+    _write_coherent((wait.logs, runtime.logs, response.logs), float(limit or math.inf), wait.ceiling, waits, responses)
     return Distribution(WAIT, waits, wait.ceiling), Distribution(RESPONSE, responses)
 
 
@@ -114,7 +116,7 @@ def _write_classes(waits: Floats, held: float, counts: Indices) -> None:
 
 
 @kernel
-def _reconciled(
+def _write_coherent(
     logs: tuple[Floats, Floats, Floats], limit: float, max_wait: float, waits: Floats, ends: Floats
 ) -> None:
     _reconcile(logs, limit, max_wait, waits, ends)

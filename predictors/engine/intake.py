@@ -74,8 +74,8 @@ class Intake:
             output = (
                 self._advance(event) + self._jobs.take_facts(event) + self._jobs.publisher.review(event.retrospective)
             )
-        if event.kind == "submitted" and job and self._facts.sharing.left:
-            return output  # the last of the jobs that share a prediction stands for them all in the trends
+        if event.kind == "submitted" and job and self._store.is_mere_copy(job):
+            return output  # it shows the trends nothing new
         self._trends.observe(event, output, self._clock.now)
         # Only after news of a job: while a feed is cut, every open job would seem to outlast its forecast.
         for finding in self._trends.scan(float(self._clock.latest_job)) if job else ():
@@ -140,8 +140,8 @@ class Intake:
         self._clock.move(event)
         if self._clock.now > before:
             self._jobs.remaining.pass_time(float(before), self._clock.for_models)
-            self._jobs.work.pass_time(float(before), self._clock.for_models)
-        elif self._clock.now < before - MAX_STEP:
+        self._jobs.work.pass_time(float(before), self._clock.for_models)
+        if self._clock.now < before - MAX_STEP:
             self._rewind()
         output = self._jobs.fire_timers(event) if self._store.next_due < self._clock.now else []
         if event.retrospective or (event.job and self._counts[event.kind] % EVENTS_AN_ARRAY_REVIEW):

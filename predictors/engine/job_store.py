@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from erelong_protocol.lru import LruDict
 from erelong_protocol.records import Job, JobView
-from predictors.engine.open_job import OpenJob
+from predictors.engine.open_job import Borrowed, OpenJob
 from predictors.engine.saved_jobs import SavedJobs
 from predictors.state.codec import Number
 
 MAX_OPEN_JOBS = 250_000
-TASKS_SHARE = 0.9
-"""Arrays may fill only this share of the room, so that a huge one leaves other people their forecasts."""
+LARGE_SHARE, RESERVED_SHARE = 0.01, 0.1
+"""An array that has the first share of that room can't grow into the second, so other people keep their forecasts."""
 MAX_CLOSED_KEYS = 200_000
 """Closed jobs are recognised when their events come again. Each takes two keys: with its submit time and without."""
 MAX_CLOSED_VIEWS = 2_000
@@ -32,13 +32,14 @@ class JobStore(Struct, dict=True):
     """Finds the job that an event is about, and keeps each open job's timer and review time.
 
     The open `jobs` are saved by themselves. `expired` has the number of forecasts that were issued for each job that
-    was dropped without an end.
+    was dropped without an end. `cleared_at` is when a full store was last cleared of stale jobs.
     """
 
     reviews: LruDict[str, Number] = field(default_factory=LruDict)
     closed: LruDict[str, None] = field(default_factory=LruDict)
     expired: LruDict[str, int] = field(default_factory=LruDict)
     views: LruDict[str, JobView] = field(default_factory=LruDict)
+    cleared_at: Number | None = None
 
     def __post_init__(self) -> None:
         self.jobs: dict[str, OpenJob] = {}
@@ -79,9 +80,15 @@ class JobStore(Struct, dict=True):
             self.states[job.state] += 1
         entry.job = job
 
-    def has_room(self, *, for_task: bool) -> bool:
-        """For one more job, which may be a further task of an open array."""
-        return len(self.jobs) < MAX_OPEN_JOBS * (TASKS_SHARE if for_task else 1)
+    def has_room(self, siblings: int) -> bool:
+        """For one more job, whose array has so many open tasks."""
+        reserved = RESERVED_SHARE if siblings > LARGE_SHARE * MAX_OPEN_JOBS else 0
+        return len(self.jobs) < MAX_OPEN_JOBS * (1 - reserved)
+
+    def is_mere_copy(self, job: Job) -> bool:
+        """Whether a job that has just been submitted got a like one's forecast, and teaches nothing."""
+        entry = self.jobs.get(job.key)
+        return entry is not None and not entry.teaches and isinstance(entry.stored, Borrowed)
 
     def find(self, job: Job) -> OpenJob | None:
         """The open attempt that `job` describes. Where either lacks a submit time, the id alone decides."""

@@ -21,7 +21,7 @@ from predictors.plausible import plausible
 
 log = logging.getLogger(__name__)
 
-WARNING_GAP = 3600
+STALE_SECONDS, CLEARING_GAP = 14 * 86400, 3600
 
 _PROGRESS = ("state", "submit_time", "eligible_time", "start_time", "cpus_allocated", "attempt", "reason")
 
@@ -43,7 +43,6 @@ class Lifecycle:
         self.work = WorkProgress(forecaster, self.remaining, facts.batches)
         self.learner = Learner(forecaster, facts.clock, facts.trends)
         self.publisher = Publisher(facts, forecaster, self.learner, self.remaining, self.work)
-        self._warn_at = 0.0
 
     def is_new(self, event: Event, job: Job, entry: OpenJob | None) -> bool:
         """Whether an event moves its job on, which may be open as `entry`. A repeat says nothing of the time."""
@@ -107,7 +106,7 @@ class Lifecycle:
         if entry.started_at is not None and (needs_forecast or event.kind == "started"):
             self.publisher.count_as_running(entry)
         output = self.publisher.forecast(entry, event.retrospective) if needs_forecast else []
-        if has_changed and not entry.unseen:
+        if has_changed:
             self.learner.observed(entry, entry.job, is_predicted=needs_forecast)
         self.publisher.set_timer(entry, self._clock.now)
         return output
@@ -151,12 +150,13 @@ class Lifecycle:
             self._expire(entry)
 
     def _admit(self, job: Job, event: Event, older: bool) -> OpenJob | None:
-        """A job that there is no room for is refused. Its next event tries again, and its end is always learned."""
-        if event.kind != "ended" and not self._store.has_room(for_task=job.array_id in self._batches.arrays):
-            self._refuse(job)
-            return None
+        """A job that there is no room for is refused. Its release or start tries again, and its end is learned."""
         earlier = self._store.latest(job.job_id)
-        if earlier and (earlier.job.submit_time or 0) < (job.submit_time or 0):
+        is_requeued = earlier is not None and (earlier.job.submit_time or 0) < (job.submit_time or 0)
+        if not (event.kind == "ended" or (is_requeued and isinstance(earlier, OpenJob)) or self._make_room(job)):
+            self._counts["refused"] += 1
+            return None
+        if earlier and is_requeued:
             if isinstance(earlier, OpenJob):
                 # It was requeued. Its end may still come within this second, but some logs never report it.
                 earlier.superseded = True
@@ -172,15 +172,22 @@ class Lifecycle:
             entry.queued_at = job.submit_time if job.eligible_time is None else job.eligible_time
         return entry
 
-    def _refuse(self, job: Job) -> None:
-        self._counts["refused"] += 1
-        if self._clock.now >= self._warn_at:
-            self._warn_at = self._clock.now + WARNING_GAP
-            log.warning(
-                "Job %s gets no forecast: the cluster %s has %s open jobs, and no room for more like it. "
-                "If fewer are really open, the sources are missing jobs' ends.",
-                *(job.job_id, job.cluster, f"{len(self._store):,}"),
-            )
+    def _make_room(self, job: Job) -> bool:
+        """Stale jobs give way, or else a source that misses ends would keep new jobs out for months."""
+        store, now, siblings = self._store, self._clock.confirmed, self._batches.size_of(job.array_id)
+        if store.has_room(siblings):
+            return True
+        if store.cleared_at is not None and abs(now - store.cleared_at) < CLEARING_GAP:
+            return False
+        stale = [entry for entry in store if max(entry.changed_at, entry.started_at or 0) < now - STALE_SECONDS]
+        log.warning(
+            "The cluster %s has %s open jobs, and no room for job %s. The %s that have not changed for %d days are "
+            "dropped. While it stays full, new jobs get no forecast. If fewer are open, the sources miss jobs' ends.",
+            *(job.cluster, f"{len(store):,}", job.job_id, f"{len(stale):,}", STALE_SECONDS // 86400),
+        )
+        store.cleared_at = now
+        self.expire(stale)
+        return store.has_room(siblings)
 
     def _enqueue(self, entry: OpenJob, job: Job, event: Event) -> bool:
         if event.time < entry.changed_at or (entry.job.state == "pending" and (entry.queued_at or entry.prediction)):

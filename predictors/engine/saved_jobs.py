@@ -65,5 +65,7 @@ class SavedJobs(Struct):
 def _can_follow(entry: OpenJob, own: Forecasts, first: OpenJob) -> bool:
     if own.prediction is not first.prediction or own.update or own.scores or own.questions or own.finishes:
         return False
+    if first.lend() is None:
+        return False
     follower = first.copy(entry.request.job_id)
     return astuple(follower)[:_FACTS] == astuple(entry)[:_FACTS] and follower.forecast == own.scored

@@ -93,19 +93,19 @@ class Histories:
     def describe(self, scopes: Scopes, now: float, requests: tuple[Request, ...], out: Floats) -> None:
         _describe(self._arrays, self._plan, scopes.keys, now, requests, out)
 
-    def learn(self, scopes: Scopes, requests: tuple[Request, ...], outcomes: Floats, job: Ending) -> None:
+    def learn(self, scopes: Scopes, requests: tuple[Request, ...], outcomes: Floats, ending: Ending) -> None:
         """An outcome that is not known is NaN."""
-        if _learn(self._arrays, self._plan, scopes.keys, requests, outcomes, job, CAPACITY):
+        if _learn(self._arrays, self._plan, scopes.keys, requests, outcomes, ending, CAPACITY):
             self._make_room()
 
     def learn_older(
-        self, target: Target, scopes: Scopes, requests: tuple[Request, ...], actual: float, job: Ending
+        self, target: Target, scopes: Scopes, requests: tuple[Request, ...], actual: float, ending: Ending
     ) -> bool:
         """Like `learn`, for the groups that have no outcome as new. It pushes no group out of the table."""
         table, plan = self.tables[target], self._plan[self._plan[:, _TARGET] == list(self.tables).index(target)]
         rows = [*map(table.find, scopes.keys[plan[:, _PLACE]].tolist())]
-        plan = plan[table.cells[rows, _TIME] < job[0]][: max(CAPACITY - len(table), 0)]
-        if _learn(self._arrays, plan, scopes.keys, requests, np.full(len(requests), float(actual)), job, CAPACITY):
+        plan = plan[table.cells[rows, _TIME] < ending[0]][: max(CAPACITY - len(table), 0)]
+        if _learn(self._arrays, plan, scopes.keys, requests, np.full(len(requests), float(actual)), ending, CAPACITY):
             self._make_room()
         return Scopes._fields.index("family") in plan[:, _PLACE].tolist()
 
@@ -138,7 +138,7 @@ def _learn(
     keys: Indices,
     requests: tuple[Request, ...],
     outcomes: Floats,
-    job: Ending,
+    ending: Ending,
     capacity: int,
 ) -> bool:
     """Returns whether a table must grow before the next call."""
@@ -147,14 +147,16 @@ def _learn(
         target = plan[scope, _TARGET]
         if not math.isnan(outcomes[target]):
             floor, table = tables[target]
-            _add(table[1][claim_row(table, keys[plan[scope, _PLACE]])], floor, requests[target], outcomes[target], job)
+            _add(
+                table[1][claim_row(table, keys[plan[scope, _PLACE]])], floor, requests[target], outcomes[target], ending
+            )
             is_tight |= table[0][0, KEY] + _MAX_SCOPES >= len(table[0]) and len(table[0]) <= capacity
     return is_tight
 
 
 @routine
-def _add(row: Floats, floor: float, requested: Request, actual: float, job: Ending) -> None:
-    now, submitted, failed = job
+def _add(row: Floats, floor: float, requested: Request, actual: float, ending: Ending) -> None:
+    now, submitted, failed = ending
     y, (request, per_cpu) = math.log(actual + floor), requested
     share = math.log((actual + floor / 60) / request) if request > 0 else math.nan
     first = row[_COUNT] == 0

@@ -32,7 +32,7 @@ POLICY = RefitPolicy(
 class GbdtStacker:
     """The trees of one target, which predict its log median. They read the start of a row, up to `inputs`."""
 
-    def __init__(self, target: Target, inputs: Columns, on_change: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, target: Target, inputs: Columns, on_change: Callable[[], None]) -> None:
         self.trees = Trees.none()
         self._inputs, self._on_change = inputs, on_change
         fingerprint = Fingerprint(inputs, scale=(target.floor, STEPS))

@@ -33,12 +33,10 @@ BEST, _TREES, CENTRE, _FLOOR = range(-len(LAST_INPUTS), 0)
 StackArrays = tuple[
     float, tuple[int, ...], Indices, tuple[Indices, Indices, Floats], Network, tuple[Floats, ...], Floats
 ]
-"""A target's floor, its layout, the features that it reads, its trees, its network, its levels and its reliance.
+"""A target's floor, its layout, the features that it reads, its trees, its network, its levels and its reliance."""
 
-The layout is the number of derived inputs, their derivation, whether it has trees, where the simulation's inputs begin
-or else -1, and whether those are proven.
-"""
-
+_DERIVED, _DERIVATION, _HAS_TREES, _SIMULATED_AT, _IS_PROVEN = range(5)
+"""A layout's numbers. `_DERIVED` counts those inputs, and `_SIMULATED_AT` is -1 for a target with no simulation."""
 _STACK, _START, _YOUTH, _CEILING, _LEAST, _LIMIT, _BEST_VALUE, _MEMBERS = range(8)
 """A query's numbers. `_START` is where its row begins, and the base members' predictions come last."""
 _PULLED = 1 - np.abs(2 * LEVELS - 1) ** 4  # the far tails stay where they are
@@ -63,9 +61,9 @@ def predict(
         query, own = queries[number], logs[len(logs) - len(queries) + number]
         floor, layout, columns, (roots, splits, leaves), network, levels, reliance = stacks[int(query[_STACK])]
         row = rows[int(query[_START]) : int(query[_START]) + network[0].shape[1]]
-        derived = np.empty(layout[0])
-        derive(layout[1], features, logs, derived)
-        _encode(features, columns, derived, query, floor, layout[2], row)
+        derived = np.empty(layout[_DERIVED])
+        derive(layout[_DERIVATION], features, logs, derived)
+        _encode(features, columns, derived, query, floor, layout[_HAS_TREES], row)
         if len(roots):
             centre_on(row, sum_of(roots, splits, leaves, row))
         lowest, highest = bounds_of(floor, query[_CEILING])
@@ -123,11 +121,11 @@ def _adjust(
 ) -> float:
     """Returns the median from before the simulation moved it, or NaN if that had nothing to say."""
     median, (lowest, highest) = math.nan, bounds_of(floor, query[_CEILING])
-    if layout[3] >= 0:
-        simulated = simulated_of(row[layout[3] :])  # type: ignore[arg-type]
+    if layout[_SIMULATED_AT] >= 0:
+        simulated = simulated_of(row[layout[_SIMULATED_AT] :])  # type: ignore[arg-type]
         if simulated[0] >= 0:
             median = logs[MEDIAN]
-            blend(reliance, simulated, layout[4] > 0, lowest, highest, logs)
+            blend(reliance, simulated, layout[_IS_PROVEN] > 0, lowest, highest, logs)
     for k in range(len(logs)):
         logs[k] = max(logs[k], min(query[_LEAST], query[_CEILING]))
         if query[_LIMIT] and overruns[k] < overruns[-1]:  # or else the ceiling has done it

@@ -106,7 +106,7 @@ class Stack:
         self._network = Mdn(f"mdn.{target.name}", target, own, self._spec.components, self._spec.edges)
         self._networks = [self._network, self._neural.network] if self._neural else [self._network]
         self._calibration, self._schedule, self._reliance = state.calibration, state.schedule, state.reliance
-        self._simulated = self.inputs.index(SIMULATED[0]) if self._spec.simulated else -1
+        self._simulated_at = self.inputs.index(SIMULATED[0]) if self._spec.simulated else -1
         self._examples = examples
         examples.convert(self.columns, target)
         if state.gbdt:
@@ -141,7 +141,7 @@ class Stack:
     @property
     def arrays(self) -> StackArrays:
         spec = self._spec
-        layout = len(spec.derived), spec.derivation, int(spec.trees), self._simulated, int(spec.proven)
+        layout = len(spec.derived), spec.derivation, int(spec.trees), self._simulated_at, int(spec.proven)
         models = self.gbdt.trees[:3], self._network.arrays, self._calibration.levels, self._reliance.table
         return float(self._target.floor), layout, self._features, *models
 
@@ -166,7 +166,7 @@ class Stack:
         return example.network_log is not None and self._reliance.is_novel(self._simulated_in(example))
 
     def _simulated_in(self, example: PendingExample) -> Simulated:
-        return simulated_of(example.row[self._simulated : self._simulated + 4].tolist())
+        return simulated_of(example.row[self._simulated_at : self._simulated_at + 4].tolist())
 
     def influences(self, example: PendingExample) -> dict[str, float]:
         """How far each group of inputs moves the log median, against their averages. It changes nothing."""

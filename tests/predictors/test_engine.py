@@ -325,7 +325,7 @@ def test_a_job_past_the_limit_is_refused_and_the_open_ones_stay(monkeypatch, cap
     assert [view.job.job_id for view in engine.open_jobs()] == [str(k) for k in range(10)]
     assert (engine.status().refused, engine.status().expired) == (15, 0)
     [message] = caplog.messages
-    assert "Job 10 gets no forecast: the cluster c has 10 open jobs" in message
+    assert "c has 10 open jobs, and no room for job 10." in message
 
     ended = {"state": "completed", "start_time": START, "end_time": START + 70}
     engine.apply(event("ended", START + 70, job(24, **ended)))
@@ -340,8 +340,26 @@ def test_a_huge_array_leaves_room_for_other_jobs(monkeypatch):
     engine = Engine("c", BASE)
     run([event("submitted", START, job(k, array_id="a")) for k in range(200)], engine)
     assert (engine.count_open_jobs(), engine.status().refused) == (90, 110)
-    [forecast] = engine.apply(event("submitted", START, job(200, user="bob", array_id="b")))
-    assert forecast.job_id == "200"
+    others = [event("submitted", START, job(k, user="bob", array_id="b")) for k in (200, 201)]
+    assert [forecast.job_id for forecast in run(others, engine)] == ["200", "201"]
+
+
+def test_a_full_engine_still_takes_a_requeued_job(monkeypatch):
+    monkeypatch.setattr(job_store, "MAX_OPEN_JOBS", 10)
+    engine = Engine("c", BASE)
+    run([event("submitted", START, job(k)) for k in range(10)], engine)
+    [forecast] = engine.apply(event("submitted", START + 50, job(5, START + 50)))
+    assert (forecast.job_id, forecast.attempt) == ("5", 2)
+
+
+@pytest.mark.parametrize(("days", "expired", "refused"), [(13, 0, 1), (15, 10, 0)])
+def test_jobs_whose_ends_were_missed_give_way_in_a_full_engine(monkeypatch, days, expired, refused):
+    monkeypatch.setattr(job_store, "MAX_OPEN_JOBS", 10)
+    engine, later = Engine("c", BASE), START + days * 86400
+    run([*(event("submitted", START, job(k)) for k in range(10)), event("tick", later)], engine)
+    engine.apply(event("submitted", later, job(10, later)))
+    assert (engine.status().expired, engine.status().refused) == (expired, refused)
+    assert (engine.lookup("10") is None) == bool(refused)
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,12 @@ def test_the_first_tasks_have_a_prediction_each(engine):
     assert shares[-1] > 1
 
 
+def test_the_trends_follow_an_array_to_its_last_stretch(engine):
+    issued = forecasts(run(submits(3000), engine))
+    [current] = engine.trends().current
+    assert current.wait_seconds.p50 > issued[2000].wait_seconds.p50
+
+
 def test_every_task_is_scored(engine):
     scored = outcomes(run(events_of(array(99, 200, LATER)), engine))
     assert len([outcome for outcome in scored if "wait_seconds" in outcome.errors]) == 200

@@ -68,6 +68,10 @@ def buffer():
     return examples
 
 
+def new_stacker():
+    return GbdtStacker(RUNTIME, ("odd",), lambda: None)
+
+
 def feed(stacker, examples, count):
     """The stacker's answer after each of `count` more outcomes."""
     answers = []
@@ -80,10 +84,10 @@ def feed(stacker, examples, count):
 
 
 def test_a_refit_takes_effect_at_a_fixed_position_however_late_it_is(monkeypatch):
-    prompt = feed(GbdtStacker(RUNTIME, ("odd",)), buffer(), 400)
+    prompt = feed(new_stacker(), buffer(), 400)
     go, fit = threading.Event(), trees.boost
     monkeypatch.setattr(trees, "boost", lambda *data: go.wait() and fit(*data))
-    stacker, examples = GbdtStacker(RUNTIME, ("odd",)), buffer()
+    stacker, examples = new_stacker(), buffer()
     late = feed(stacker, examples, prompt.count(None))  # these pass while the fit is held up
     threading.Timer(0.05, go.set).start()
     assert late + feed(stacker, examples, 400 - len(late)) == prompt
@@ -92,7 +96,7 @@ def test_a_refit_takes_effect_at_a_fixed_position_however_late_it_is(monkeypatch
 
 def test_a_failed_refit_leaves_the_stacker_as_it_was(monkeypatch, caplog):
     monkeypatch.setattr(trees, "boost", lambda *_: 1 / 0)
-    assert set(feed(GbdtStacker(RUNTIME, ("odd",)), buffer(), 400)) == {None}
+    assert set(feed(new_stacker(), buffer(), 400)) == {None}
     assert "could not be refitted" in caplog.text
 
 
