@@ -44,6 +44,9 @@ class Intake:
         self._store, self._clock, self._counts, self._trends = facts.jobs, facts.clock, facts.counts, facts.trends
 
     def apply(self, event: Event, weights: bytes | None) -> Output:
+        if self._facts.sharing.event and not self.is_repeat(event) and (output := self._jobs.follow_repeat(event)):
+            self._count(event)
+            return output
         if event.cluster != self._cluster:
             raise RecordError(f"this engine is for cluster {self._cluster!r}, not {event.cluster!r}")
         if event.private or event.scheduler != self._facts.scheduler:
@@ -51,6 +54,8 @@ class Intake:
         if self.is_repeat(event) or (event.retrospective and event.timeline in self._facts.timelines[:-1]):
             self._counts["duplicates"] += 1
             return []
+        if event.kind not in ("load", "copied", "release"):
+            self._facts.sharing.event = None
         if event.kind in _TIMELESS_KINDS:
             output = self._take_timeless(event, weights)
             self._count(event)
@@ -65,17 +70,15 @@ class Intake:
             self._count(event, "duplicates")
             return []
         self._count(event)
-        if event.kind == "capacity":
+        if job:
+            output = self._follow(event, job, entry)
+        elif event.kind == "capacity":
             self._clock.move_until_next(event.time)
             output = self._jobs.take_facts(event)
-        elif job:
-            output = self._follow(event, job, entry)
         else:
             output = (
                 self._advance(event) + self._jobs.take_facts(event) + self._jobs.publisher.review(event.retrospective)
             )
-        if event.kind == "submitted" and job and self._store.is_mere_copy(job):
-            return output  # it shows the trends nothing new
         self._trends.observe(event, output, self._clock.now)
         # Only after news of a job: while a feed is cut, every open job would seem to outlast its forecast.
         for finding in self._trends.scan(float(self._clock.latest_job)) if job else ():
@@ -87,6 +90,7 @@ class Intake:
         latest = now + MAX_SECONDS_AHEAD
         if self._clock.now <= latest:
             return
+        self._facts.sharing.event = None
         self._jobs.expire([entry for entry in self._store if entry.job.latest_time > latest])
         # Not to `now` itself, or all that has happened since the last true event would pass for older history.
         times = [job.latest_time for job in self._store.recent()]

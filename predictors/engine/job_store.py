@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from erelong_protocol.lru import LruDict
 from erelong_protocol.records import Job, JobView
-from predictors.engine.open_job import Borrowed, OpenJob
+from predictors.engine.open_job import OpenJob
 from predictors.engine.saved_jobs import SavedJobs
 from predictors.state.codec import Number
 
@@ -85,11 +85,6 @@ class JobStore(Struct, dict=True):
         reserved = RESERVED_SHARE if siblings > LARGE_SHARE * MAX_OPEN_JOBS else 0
         return len(self.jobs) < MAX_OPEN_JOBS * (1 - reserved)
 
-    def is_mere_copy(self, job: Job) -> bool:
-        """Whether a job that has just been submitted got a like one's forecast, and teaches nothing."""
-        entry = self.jobs.get(job.key)
-        return entry is not None and not entry.teaches and isinstance(entry.stored, Borrowed)
-
     def find(self, job: Job) -> OpenJob | None:
         """The open attempt that `job` describes. Where either lacks a submit time, the id alone decides."""
         if entry := self.jobs.get(job.key):
@@ -107,6 +102,17 @@ class JobStore(Struct, dict=True):
 
     def is_closed(self, job: Job) -> bool:
         return job.key in self.closed
+
+    def has_seen(self, entry: OpenJob) -> bool:
+        """Whether a job's id or its key is known already."""
+        job_id, key = entry.request.job_id, entry.key
+        return (
+            job_id in self._latest
+            or job_id in self.views
+            or key in self.jobs
+            or key in self.closed
+            or key in self.expired
+        )
 
     def open(self, entry: OpenJob) -> None:
         before = self._latest.get(entry.request.job_id)

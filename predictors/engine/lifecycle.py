@@ -109,7 +109,33 @@ class Lifecycle:
         if has_changed:
             self.learner.observed(entry, entry.job, is_predicted=needs_forecast)
         self.publisher.set_timer(entry, self._clock.now)
+        is_first = event.kind == "submitted" and entry.issued == 1 and entry.request.attempt == job.attempt
+        if is_first and self._facts.sharing.left and output:
+            self._facts.sharing.event = replace(event, job=job, script=None, deck=None)
         return output
+
+    def follow_repeat(self, event: Event) -> Output:
+        """Take in a submit that repeats the last event under a new id, or else return nothing and change nothing.
+
+        It gives what `follow` would, in half the time, which a large array needs to be taken in within seconds.
+        """
+        job, last, store, features = event.job, self._facts.sharing.key, self._store, self._features
+        if job is None or not features.workload.can_join(job.job_id, last):
+            return []
+        if not store.has_room(self._batches.size_of(job.array_id)):
+            return []
+        if (entry := self._facts.sharing.repeated(event, store)) is None or not (forecast := entry.forecast):
+            return []
+        self._clock.move(event)
+        store.open(entry)
+        store.set_timer(entry, entry.due)
+        self._batches.add(entry, self._clock.for_models)
+        if last in store.reviews:
+            store.review_at(entry, store.reviews[last])
+        features.queue.activity.submitted(entry.scopes.keys, self._clock.for_models)
+        features.enter_behind(entry.key, job.job_id, last)
+        self._counts["forecasts"] += 1
+        return [forecast]
 
     def take_facts(self, event: Event) -> Output:
         """Take in what an event says of the cluster, and drop the facts that are stale by now.
@@ -179,14 +205,13 @@ class Lifecycle:
             return True
         if store.cleared_at is not None and abs(now - store.cleared_at) < CLEARING_GAP:
             return False
-        stale = [entry for entry in store if max(entry.changed_at, entry.started_at or 0) < now - STALE_SECONDS]
         log.warning(
-            "The cluster %s has %s open jobs, and no room for job %s. The %s that have not changed for %d days are "
-            "dropped. While it stays full, new jobs get no forecast. If fewer are open, the sources miss jobs' ends.",
-            *(job.cluster, f"{len(store):,}", job.job_id, f"{len(stale):,}", STALE_SECONDS // 86400),
+            "The cluster %s has %s open jobs, and no room for job %s. While it is full, new jobs get no forecast, and "
+            "any that have not changed for %d days are dropped. If fewer are open, the sources are missing jobs' ends.",
+            *(job.cluster, f"{len(store):,}", job.job_id, STALE_SECONDS // 86400),
         )
         store.cleared_at = now
-        self.expire(stale)
+        self.expire([entry for entry in store if max(entry.changed_at, entry.started_at or 0) < now - STALE_SECONDS])
         return store.has_room(siblings)
 
     def _enqueue(self, entry: OpenJob, job: Job, event: Event) -> bool:

@@ -9,6 +9,8 @@ from __future__ import annotations
 from msgspec import Struct
 from msgspec.structs import replace
 
+from erelong_protocol.records import Event
+from erelong_protocol.texts import hashes_of
 from predictors.engine.job_store import JobStore
 from predictors.engine.open_job import Borrowed, OpenJob
 
@@ -24,12 +26,13 @@ def stretch_at(place: int) -> int:
 
 class Sharing(Struct):
     """`key` is the job that was forecast last, `place` how many like it came just before, and `left` how many more
-    may share its prediction.
+    may share its prediction. `event` is that job's submit, until the engine takes another event.
     """
 
     key: str = ""
     place: int = 0
     left: int = 0
+    event: Event | None = None
 
     def take(self, entry: OpenJob, store: JobStore, now: float, *, retrospective: bool) -> Borrowed | None:
         """Count a job that is to be forecast, and return what it can share with the last one."""
@@ -49,6 +52,28 @@ class Sharing(Struct):
         self.left -= 1
         return lent
 
+    def repeated(self, event: Event, store: JobStore) -> OpenJob | None:
+        """For a submit that is the last event over again but for a new id: its job, as a copy of the last one's.
+
+        The job in the middle of a stretch is no mere copy, since the models learn from it.
+        """
+        before, job, last = self.event, event.job, store.jobs.get(self.key)
+        if not (before and before.job and job and last and self.left):
+            return None
+        like = replace(before.job, job_id=job.job_id)
+        if event != replace(before, sequence=event.sequence, job=like, script=event.script, deck=event.deck):
+            return None
+        if not (lent := last.lend()) or _is_middle(self.left - 1, lent.prediction.jobs):
+            return None
+        if (event.script or event.deck) and not any(hashes_of(job)):  # or else equal hashes show equal texts
+            return None
+        entry = last.copy(job.job_id)
+        if store.has_seen(entry):
+            return None
+        entry.teaches, entry.unseen = False, True
+        self.key, self.place, self.left = entry.key, self.place + 1, self.left - 1
+        return entry
+
     def begin_stretch(self) -> int:
         """For a job that gets a prediction of its own: for how many jobs that is, itself included."""
         self.left = stretch_at(self.place) - 1
@@ -56,7 +81,11 @@ class Sharing(Struct):
 
     def is_middle(self, jobs: int) -> bool:
         """Whether the latest job is the one that a prediction for so many was made for."""
-        return jobs - 1 - self.left == jobs // 2
+        return _is_middle(self.left, jobs)
+
+
+def _is_middle(left: int, jobs: int) -> bool:
+    return jobs - 1 - left == jobs // 2
 
 
 def _became_alike(entry: OpenJob, last: OpenJob) -> bool:

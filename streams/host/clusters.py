@@ -76,10 +76,10 @@ class Clusters:
         for number, line in lines_of(message):
             self._between_events()
             try:
-                event = attach(read_event(line, arrived_at), texts or {})
+                event = attach(read_event(line, arrived_at), texts) if texts else read_event(line, arrived_at)
                 engine = shard.engines.get(event.cluster)
                 # Such a producer sends no ticks, so the start of each message ends the batch before it.
-                if _is_third_party(event) and event.cluster not in settled:
+                if event.cluster not in settled and _is_third_party(event):
                     settled.add(event.cluster)
                     if engine:
                         engine.settle()
@@ -94,7 +94,7 @@ class Clusters:
                 if self.rejected - rejected_before <= MAX_REJECTIONS:
                     outputs.append(rejection)
             else:
-                outputs += [record for record in records if not (record.retrospective and self._config.skip_history)]
+                outputs += [one for one in records if not one.retrospective] if self._config.skip_history else records
         return outputs
 
     def _apply(self, event: Event, shard_id: int, weights: Weights) -> list[Forecast | Outcome]:
@@ -106,7 +106,7 @@ class Clusters:
         if self._config.start_from and event.cluster not in shard.engines:
             log.warning("%s starts cold: --start-from has nothing under that name.", event.cluster)
         shard.engines[event.cluster] = engine  # only now, so that a rejected event creates no cluster
-        if event.scheduler or event.site or _is_third_party(event):
+        if shard.rules_unknown and (event.scheduler or event.site or _is_third_party(event)):
             shard.rules_unknown.discard(event.cluster)
         if run:
             self.copier.add(run, event)
@@ -188,8 +188,9 @@ def _check_time(event: Event, engine: Engine | None, arrived_at: float, *, trust
     """Refuse an event that jumps ahead of its arrival. One that is on time sets back an engine that is ahead."""
     if event.kind in ("load", "copied", "release"):  # whose times are not the cluster's
         return
-    refuse_after(max(arrived_at, engine.now if engine else 0) + MAX_SECONDS_AHEAD, event, arrived_at)
-    if engine and trusted and event.time <= arrived_at + MAX_SECONDS_AHEAD:
+    now = engine.now if engine else 0
+    refuse_after(max(now, arrived_at) + MAX_SECONDS_AHEAD, event, arrived_at)
+    if engine and trusted and event.time <= arrived_at + MAX_SECONDS_AHEAD < now:
         engine.rewind(arrived_at)
 
 
