@@ -211,6 +211,15 @@ ALERTS = (
         " or max_over_time(erelong_catching_up[1h]) == 1 and changes(erelong_last_event_timestamp_seconds[1h]) > 0)",
     ),
     Alert(
+        name="ErelongJobsRefused",
+        summary=f"Jobs on {_CLUSTER} have got no forecast, since it has too many open ones.",
+        measure="sum by (cluster) (increase(erelong_refused_jobs_total[1h]))",
+        comparison=">",
+        threshold=0,
+        minutes=0,
+        unless="on (cluster) max_over_time(erelong_catching_up[1h]) == 1",
+    ),
+    Alert(
         name="ErelongModelStale",
         summary=f"The model {{{{ $labels.model }}}} of {_CLUSTER} has taken no new weights from its last four refits.",
         measure="max by (cluster, model) (erelong_last_event_timestamp_seconds - ignoring (model) group_right ()"

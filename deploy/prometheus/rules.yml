@@ -146,6 +146,17 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} has rejected over 1% of the last hour''s job records.'
       runbook_url: '{{ with $externalLabels.erelong_runbook }}{{ . }}{{ else }}{{ with query "erelong_clusters" }}http://{{ . | sortByLabel "instance" | first | label "instance" }}/runbook{{ else }}{{ $externalURL }}/user/runbook.html{{ end }}{{ end }}#erelongrecordsrejected'
+  - alert: ErelongJobsRefused
+    expr: |-
+      (sum by (cluster) (increase(erelong_refused_jobs_total[1h]))) > 0
+      unless on (cluster) max_over_time(erelong_catching_up[1h]) == 1
+    for: 0m
+    labels:
+      service: erelong
+      severity: warning
+    annotations:
+      summary: Jobs on {{ $labels.cluster }} have got no forecast, since it has too many open ones.
+      runbook_url: '{{ with $externalLabels.erelong_runbook }}{{ . }}{{ else }}{{ with query "erelong_clusters" }}http://{{ . | sortByLabel "instance" | first | label "instance" }}/runbook{{ else }}{{ $externalURL }}/user/runbook.html{{ end }}{{ end }}#erelongjobsrefused'
   - alert: ErelongModelStale
     expr: |-
       (max by (cluster, model) (erelong_last_event_timestamp_seconds - ignoring (model) group_right () (erelong_last_refit_timestamp_seconds or 0 * erelong_refits_total))) > 1209600

@@ -505,6 +505,42 @@ groups:
     - datasourceUid: erelong-prometheus
       model:
         expr: |-
+          (sum by (cluster) (increase(erelong_refused_jobs_total[1h])))
+          unless on (cluster) max_over_time(erelong_catching_up[1h]) == 1
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        type: threshold
+        refId: B
+      refId: B
+    execErrState: Error
+    for: 0m
+    noDataState: OK
+    title: ErelongJobsRefused
+    annotations:
+      summary: Jobs on {{ $labels.cluster }} have got no forecast, since it has too many open ones.
+      runbook_url: '{{ externalURL }}d/erelong-runbook?viewPanel=15'
+    labels:
+      service: erelong
+      severity: warning
+    uid: ErelongJobsRefused
+  - condition: B
+    data:
+    - datasourceUid: erelong-prometheus
+      model:
+        expr: |-
           (max by (cluster, model) (erelong_last_event_timestamp_seconds - ignoring (model) group_right () (erelong_last_refit_timestamp_seconds or 0 * erelong_refits_total)))
           and (max by (cluster, model) (erelong_unused_refits)) >= 4
           unless on (cluster) erelong_catching_up == 1
@@ -532,7 +568,7 @@ groups:
     title: ErelongModelStale
     annotations:
       summary: The model {{ $labels.model }} of {{ $labels.cluster }} has taken no new weights from its last four refits.
-      runbook_url: '{{ externalURL }}d/erelong-runbook?viewPanel=15'
+      runbook_url: '{{ externalURL }}d/erelong-runbook?viewPanel=16'
     labels:
       service: erelong
       severity: warning
@@ -566,7 +602,7 @@ groups:
     title: ErelongCheckpointStale
     annotations:
       summary: '{{ $labels.instance }} has changes to shard {{ $labels.shard }} that have gone unsaved for half an hour.'
-      runbook_url: '{{ externalURL }}d/erelong-runbook?viewPanel=16'
+      runbook_url: '{{ externalURL }}d/erelong-runbook?viewPanel=17'
     labels:
       service: erelong
       severity: warning
@@ -600,7 +636,7 @@ groups:
     title: ErelongDown
     annotations:
       summary: Prometheus has not reached erelong for 10 minutes. See its Targets page, and then erelong's log.
-      runbook_url: '{{ externalURL }}d/erelong-runbook?viewPanel=17'
+      runbook_url: '{{ externalURL }}d/erelong-runbook?viewPanel=18'
     labels:
       service: erelong
       severity: critical

@@ -26,9 +26,10 @@ function lastEvent({ cluster, now: time }) {
   return tile("Last event", tone, `${duration(Math.max(age, 0))} ago`, `${state}, ${moment(time)}`);
 }
 
-function openJobs({ open_jobs: { pending, held, running } }) {
+function openJobs({ open_jobs: { pending, held, running }, refused }) {
   const detail = `${count(pending)} waiting, ${held ? `${count(held)} held, ` : ""}${count(running)} running`;
-  return tile("Open jobs", null, count(pending + held + running), detail);
+  const refusals = refused ? `; ${count(refused)} refused so far` : "";
+  return tile("Open jobs", null, count(pending + held + running), detail + refusals);
 }
 
 function service({ workers, ready_workers: ready, unreachable }) {
