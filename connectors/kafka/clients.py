@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, KafkaTimeoutError
 
 from connectors.kafka.config import BrokerError, Brokers
+
+
+class _Producer(KafkaProducer):
+    def flush(self, timeout: float | None = None) -> None:
+        # `close` begins with this. If it raised, the producer would stay open, and go on sending.
+        with suppress(KafkaTimeoutError):
+            super().flush(timeout)
 
 
 def new_producer(brokers: Brokers, timeout_seconds: int, **options: Any) -> KafkaProducer:
@@ -24,7 +31,7 @@ def new_producer(brokers: Brokers, timeout_seconds: int, **options: Any) -> Kafk
         "reconnect_backoff_max_ms": 2000,
         "metrics_enabled": False,
     }
-    return KafkaProducer(**brokers.client_options() | defaults | options)
+    return _Producer(**brokers.client_options() | defaults | options)
 
 
 def new_consumer(brokers: Brokers, **options: Any) -> KafkaConsumer:
