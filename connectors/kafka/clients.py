@@ -12,7 +12,7 @@ from kafka.errors import KafkaError, KafkaTimeoutError
 from connectors.kafka.config import BrokerError, Brokers
 
 
-class _Producer(KafkaProducer):
+class _Producer(KafkaProducer):  # type: ignore[misc]
     def flush(self, timeout: float | None = None) -> None:
         # `close` begins with this. If it raised, the producer would stay open, and go on sending.
         with suppress(KafkaTimeoutError):
