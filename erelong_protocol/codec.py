@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import cache
 from typing import TypeVar, cast
@@ -25,14 +25,20 @@ def encode(record: object) -> bytes:
     return escape_json(_json_encoder.encode(record))
 
 
+def encode_lines(records: Iterable[object]) -> bytes:
+    """A line for each record, with its newline."""
+    return escape_json(_json_encoder.encode_lines(records))
+
+
 def decode(line: bytes | str, kind: type[R]) -> R:
     """Read one JSON record, or raise `RecordError`."""
     try:
-        return cast(R, _json_decoder(kind).decode(line))
+        record: R = _json_decoder(kind).decode(line)
     except msgspec.ValidationError as error:
         raise RecordError(str(error)) from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise RecordError(f"not JSON: {error}") from None
+    return record
 
 
 def convert(data: object, kind: type[R]) -> R:

@@ -50,7 +50,7 @@ JOBS_SAVED_PER_SECOND = 4000
 """A snapshot's cost grows with its jobs. Above `SMALL_STATE_JOBS`, a busy feed takes one only at this rate."""
 _IDLE_SECONDS = 1
 _BURST_SECONDS = 60
-_MAX_EVENTS = 4 * BATCH
+_MAX_EVENTS = 2 * BATCH
 """The most events in a batch. One line can stand for a whole array."""
 
 

@@ -65,11 +65,11 @@ class Burst:
 
     def observe(self, attempt: JobAttempt) -> bool:
         """Take a record before `EmittedState` does. Returns whether its job is from well before what was emitted."""
-        job = attempt.job
-        self._last, self._has_ended = max(self._last, job.latest_time), self._has_ended or attempt.stage == ENDED
-        if attempt.stage != ENDED and self._is_old(job.latest_time) and self._emitted.is_new(job):
+        job, time, has_ended = attempt.job, attempt.job.latest_time, attempt.stage == ENDED
+        self._last, self._has_ended = max(self._last, time), self._has_ended or has_ended
+        if not has_ended and self._is_old(time) and self._emitted.is_new(job):
             self._opened.add(job.key)
-        return job.key in self._opened
+        return bool(self._opened) and job.key in self._opened
 
     def left_open(self) -> list[str]:
         """Once it is over, the jobs to give up on. Only finished jobs date it, since a job may wait for weeks."""

@@ -74,22 +74,19 @@ class Queue(Struct, dict=True):
     activity: Activity = field(default_factory=Activity)
 
     def __post_init__(self) -> None:
-        self._cpus = self.found | self.capacities
+        self.set_found(self.found)
 
     def set_capacity(self, scope_key: str, cpus: float | None) -> None:
         """State a scope's usable CPUs, or with `None` go back to those found, or else the most seen in use."""
         self.capacities.pop(scope_key, None)
         if cpus is not None and len(self.capacities) < MAX_CAPACITIES:
             self.capacities[scope_key] = cpus
-        self._cpus = self.found | self.capacities
+        self.set_found(self.found)
 
     def set_found(self, found: dict[str, float]) -> None:
         self.found, self._cpus = found, found | self.capacities
-
-    @property
-    def closed(self) -> set[str]:
+        self.closed = {key for key, cpus in self._cpus.items() if not cpus}
         """The scopes that have no usable CPU."""
-        return {key for key, cpus in self._cpus.items() if not cpus}
 
     @property
     def size(self) -> float:
@@ -105,9 +102,7 @@ class Queue(Struct, dict=True):
 
     def is_closed(self, partition: str | None) -> bool:
         """Whether it is stated that a job could get no CPU in this partition, or in any of several."""
-        if not self._cpus:
-            return False
-        return 0 in (self._cpus.get(CLUSTER), self._stated(partition_key(partition)))
+        return bool(self.closed) and 0 in (self._cpus.get(CLUSTER), self._stated(partition_key(partition)))
 
     def rewind(self, time: float) -> None:
         self.activity.rewind(time)

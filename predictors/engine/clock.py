@@ -57,7 +57,8 @@ class Clock(Struct):
     def move(self, event: Event) -> None:
         """Follow a tick, or an event with something new about a job."""
         time, job = event.time, event.job
-        if time == self.latest_submit == self.latest_job == self.confirmed == self.now and not self.set_by:
+        is_sure = self.confirmed == self.now and not self.set_by
+        if is_sure and job and time <= self.latest_job and (job.submit_time or 0) <= self.latest_submit:
             return  # as for all but the first of an array's tasks
         if self.set_by == _NO_JOB:
             self.now = self.confirmed

@@ -319,7 +319,6 @@ class Engine:
         state.models.transfer = state.models.transfer.renamed(self.cluster, cluster)
         engine = Engine(cluster, self.settings, _state=state)
         state.facts.jobs.rename_cluster(cluster)
-        state.facts.sharing.event = None
         return engine
 
     def recall(self, find: FindTexts) -> None:

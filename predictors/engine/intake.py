@@ -44,9 +44,6 @@ class Intake:
         self._store, self._clock, self._counts, self._trends = facts.jobs, facts.clock, facts.counts, facts.trends
 
     def apply(self, event: Event, weights: bytes | None) -> Output:
-        if self._facts.sharing.event and not self.is_repeat(event) and (output := self._jobs.follow_repeat(event)):
-            self._count(event)
-            return output
         if event.cluster != self._cluster:
             raise RecordError(f"this engine is for cluster {self._cluster!r}, not {event.cluster!r}")
         if event.private or event.scheduler != self._facts.scheduler:
@@ -54,8 +51,6 @@ class Intake:
         if self.is_repeat(event) or (event.retrospective and event.timeline in self._facts.timelines[:-1]):
             self._counts["duplicates"] += 1
             return []
-        if event.kind not in ("load", "copied", "release"):
-            self._facts.sharing.event = None
         if event.kind in _TIMELESS_KINDS:
             output = self._take_timeless(event, weights)
             self._count(event)
@@ -79,6 +74,8 @@ class Intake:
             output = (
                 self._advance(event) + self._jobs.take_facts(event) + self._jobs.publisher.review(event.retrospective)
             )
+        if event.kind == "submitted" and self._facts.sharing.has_borrowed and len(output) == 1:
+            return output  # which tells the trends nothing new
         self._trends.observe(event, output, self._clock.now)
         # Only after news of a job: while a feed is cut, every open job would seem to outlast its forecast.
         for finding in self._trends.scan(float(self._clock.latest_job)) if job else ():
@@ -90,7 +87,6 @@ class Intake:
         latest = now + MAX_SECONDS_AHEAD
         if self._clock.now <= latest:
             return
-        self._facts.sharing.event = None
         self._jobs.expire([entry for entry in self._store if entry.job.latest_time > latest])
         # Not to `now` itself, or all that has happened since the last true event would pass for older history.
         times = [job.latest_time for job in self._store.recent()]
@@ -144,8 +140,8 @@ class Intake:
         self._clock.move(event)
         if self._clock.now > before:
             self._jobs.remaining.pass_time(float(before), self._clock.for_models)
-        self._jobs.work.pass_time(float(before), self._clock.for_models)
-        if self._clock.now < before - MAX_STEP:
+            self._jobs.work.pass_time(float(before), self._clock.for_models)
+        elif self._clock.now < before - MAX_STEP:
             self._rewind()
         output = self._jobs.fire_timers(event) if self._store.next_due < self._clock.now else []
         if event.retrospective or (event.job and self._counts[event.kind] % EVENTS_AN_ARRAY_REVIEW):

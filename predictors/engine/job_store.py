@@ -80,10 +80,14 @@ class JobStore(Struct, dict=True):
             self.states[job.state] += 1
         entry.job = job
 
+    @property
+    def is_crowded(self) -> bool:
+        """Whether only the reserved room is left, if any."""
+        return len(self.jobs) >= MAX_OPEN_JOBS * (1 - RESERVED_SHARE)
+
     def has_room(self, siblings: int) -> bool:
         """For one more job, whose array has so many open tasks."""
-        reserved = RESERVED_SHARE if siblings > LARGE_SHARE * MAX_OPEN_JOBS else 0
-        return len(self.jobs) < MAX_OPEN_JOBS * (1 - reserved)
+        return not self.is_crowded if siblings > LARGE_SHARE * MAX_OPEN_JOBS else len(self.jobs) < MAX_OPEN_JOBS
 
     def find(self, job: Job) -> OpenJob | None:
         """The open attempt that `job` describes. Where either lacks a submit time, the id alone decides."""
@@ -102,17 +106,6 @@ class JobStore(Struct, dict=True):
 
     def is_closed(self, job: Job) -> bool:
         return job.key in self.closed
-
-    def has_seen(self, entry: OpenJob) -> bool:
-        """Whether a job's id or its key is known already."""
-        job_id, key = entry.request.job_id, entry.key
-        return (
-            job_id in self._latest
-            or job_id in self.views
-            or key in self.jobs
-            or key in self.closed
-            or key in self.expired
-        )
 
     def open(self, entry: OpenJob) -> None:
         before = self._latest.get(entry.request.job_id)

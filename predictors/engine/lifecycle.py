@@ -109,33 +109,7 @@ class Lifecycle:
         if has_changed:
             self.learner.observed(entry, entry.job, is_predicted=needs_forecast)
         self.publisher.set_timer(entry, self._clock.now)
-        is_first = event.kind == "submitted" and entry.issued == 1 and entry.request.attempt == job.attempt
-        if is_first and self._facts.sharing.left and output:
-            self._facts.sharing.event = replace(event, job=job, script=None, deck=None)
         return output
-
-    def follow_repeat(self, event: Event) -> Output:
-        """Take in a submit that repeats the last event under a new id, or else return nothing and change nothing.
-
-        It gives what `follow` would, in half the time, which a large array needs to be taken in within seconds.
-        """
-        job, last, store, features = event.job, self._facts.sharing.key, self._store, self._features
-        if job is None or not features.workload.can_join(job.job_id, last):
-            return []
-        if not store.has_room(self._batches.size_of(job.array_id)):
-            return []
-        if (entry := self._facts.sharing.repeated(event, store)) is None or not (forecast := entry.forecast):
-            return []
-        self._clock.move(event)
-        store.open(entry)
-        store.set_timer(entry, entry.due)
-        self._batches.add(entry, self._clock.for_models)
-        if last in store.reviews:
-            store.review_at(entry, store.reviews[last])
-        features.queue.activity.submitted(entry.scopes.keys, self._clock.for_models)
-        features.enter_behind(entry.key, job.job_id, last)
-        self._counts["forecasts"] += 1
-        return [forecast]
 
     def take_facts(self, event: Event) -> Output:
         """Take in what an event says of the cluster, and drop the facts that are stale by now.
@@ -179,7 +153,8 @@ class Lifecycle:
         """A job that there is no room for is refused. Its release or start tries again, and its end is learned."""
         earlier = self._store.latest(job.job_id)
         is_requeued = earlier is not None and (earlier.job.submit_time or 0) < (job.submit_time or 0)
-        if not (event.kind == "ended" or (is_requeued and isinstance(earlier, OpenJob)) or self._make_room(job)):
+        needs_room = event.kind != "ended" and not (is_requeued and isinstance(earlier, OpenJob))
+        if needs_room and self._store.is_crowded and not self._make_room(job):
             self._counts["refused"] += 1
             return None
         if earlier and is_requeued:
@@ -221,10 +196,9 @@ class Lifecycle:
         since, entry.changed_at = min(event.time if since is None else since, self._clock.now), event.time
         entry.queued_at = None if self._queue.is_closed(entry.request.partition) else since
         eligible_time = job.eligible_time if event.kind == "submitted" else since
-        if (entry.job.state, entry.job.eligible_time, entry.job.reason) != ("pending", eligible_time, job.reason):
-            self._store.update(
-                entry, replace(entry.job, state="pending", eligible_time=eligible_time, reason=job.reason)
-            )
+        known = entry.job
+        if known.state != "pending" or known.eligible_time != eligible_time or known.reason != job.reason:
+            self._store.update(entry, replace(known, state="pending", eligible_time=eligible_time, reason=job.reason))
         return True
 
     def _hold(self, entry: OpenJob, job: Job, event: Event) -> bool:

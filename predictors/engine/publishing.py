@@ -54,9 +54,7 @@ class Publisher:
         is_reviewed = waits and not self._batches.is_task(entry)
         self._store.review_at(entry, self._clock.now + UPDATE_GAP if is_reviewed else None)
         self._learner.predicted(entry, prediction, is_first=is_first)
-        if waits and lent and self._features.workload.can_join(entry.request.job_id, last):
-            self._features.enter_behind(entry.key, entry.request.job_id, last)
-        elif waits:
+        if waits and not (lent and self._features.enter_behind(entry.key, entry.request.job_id, last)):
             stage: Stage = "held" if entry.queued_at is None else "waiting"
             self._enter(entry, entry.request, entry.scopes, stage, entry.queued_at or entry.changed_at)
         if lent:

@@ -171,10 +171,11 @@ class Features(Struct, dict=True):
             self.queue.enter(key, scopes, cpus, _expected(job, group.expected), since, now, stage == "running")
         self.workload.enter(key, group, now)
 
-    def enter_behind(self, key: str, job_id: str, other: str) -> None:
-        """Count a waiting or held job with the like `other`, whose group it `can_join`."""
-        self.workload.join(key, job_id, other)
-        self.queue.totals.add_like(key, other)
+    def enter_behind(self, key: str, job_id: str, other: str) -> bool:
+        """Count a waiting or held job with the like `other`, unless the scheduler tells them apart."""
+        if has_joined := self.workload.join(key, job_id, other):
+            self.queue.totals.add_like(key, other)
+        return has_joined
 
     def leave(self, key: str, now: float, runtime: float | None = None, *, is_last: bool = True) -> None:
         """`runtime` is given for a job that has run to its end. One that is about to enter again is not `is_last`."""

@@ -121,19 +121,19 @@ class Workload(Struct, dict=True):
         elif after := dependencies_of(group, self.row_of(group)):
             self._set_apart(after)
 
-    def can_join(self, job_id: str, other: str) -> bool:
-        """Whether a job may share the group of the like one under the key `other`. The scheduler may set it apart."""
-        group = self.group_of(other)
-        if group is None or job_id in self.queue_rows:
+    def join(self, key: str, job_id: str, other: str) -> bool:
+        """Put a job that is in no group behind the `other`. Returns whether that one's group was open to it."""
+        group = self.groups.get(number := self._numbers.get(other, ""))
+        if (
+            not (group and group.joinable)
+            or job_id in self.queue_rows
+            or group.row_id not in (None, group.job.array_id)
+        ):
             return False
-        return group.joinable and group.row_id in (None, group.job.array_id)
-
-    def join(self, key: str, job_id: str, other: str) -> None:
-        """Put a job that is in no group behind the `other`."""
-        group = self.groups[number := self._numbers[other]]
         group.add(key)
         self._recount(number)
         self._numbers[key], self._keys[job_id] = number, (*self._keys.get(job_id, ()), key)
+        return True
 
     def leave(self, key: str, now: float, runtime: float | None = None, *, is_last: bool = True) -> None:
         """Take a job out. Its `runtime`, if it ran to its end, says how long the rest of its array will run."""

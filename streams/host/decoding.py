@@ -53,7 +53,7 @@ def refuse_after(latest: float, event: Event, arrived_at: float) -> None:
     """Raise `RecordError` if an event reports a time after `latest`."""
     job = event.job
     if event.time <= latest and not (
-        job and max(job.submit_time or 0, job.start_time or 0, job.end_time or 0) > latest
+        job and ((job.submit_time or 0) > latest or (job.start_time or 0) > latest or (job.end_time or 0) > latest)
     ):
         return
     for name, moment in _past_times(event):

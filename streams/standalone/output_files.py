@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from connectors.io.atomic import open_private
-from erelong_protocol.codec import encode
+from erelong_protocol.codec import encode_lines
 from erelong_protocol.records import Forecast, Rejection
 from streams.errors import ServiceError, writing
 
@@ -32,7 +32,7 @@ class ForecastFile:
 
     def append(self, forecasts: Iterable[Forecast]) -> None:
         with writing(self._path):
-            self._file.writelines(encode(forecast) + b"\n" for forecast in forecasts)
+            self._file.write(encode_lines(forecasts))
             self._file.flush()
 
     def sync(self) -> None:
@@ -67,4 +67,4 @@ def append_rejections(folder: Path, rejections: Iterable[Rejection]) -> None:
             file.seek(max(file.tell() - 1, 0))
             if file.read(1) not in (b"", b"\n"):
                 file.write(b"\n")  # a crash cut the last line short
-            file.writelines(encode(rejection) + b"\n" for rejection in rejections)
+            file.write(encode_lines(rejections))

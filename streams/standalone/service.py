@@ -42,6 +42,7 @@ OpenSource = Callable[[dict[str, Any] | None], Source]
 """Builds a source from its saved position, or from the start."""
 
 _POLL_SECONDS = 0.02
+_LARGE_BYTES = 2**17
 _MAX_WAITING = 16
 """How many journal entries may wait for the engines before `ingest` waits too."""
 
@@ -203,9 +204,9 @@ class Service:
         self._on_output(outputs)
 
     async def _read_ahead(self, entry: Entry) -> None:
-        """During a backlog, the disk takes the next batch while the engines work on `entry`."""
+        """After a large batch more is likely to follow. The disk takes that while the engines work on `entry`."""
         source, is_last = self._source, entry.id == self._journal.last
-        if source and is_last and not (source.caught_up or self._checkpointer.shard.behind):
+        if source and is_last and len(entry.body) >= _LARGE_BYTES and not self._checkpointer.shard.behind:
             await self._read(source)
 
     def _append_rules(self, clusters: Collection[str]) -> None:

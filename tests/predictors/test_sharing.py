@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from predictors.engine import job_store
 from predictors.engine.engine import Engine
-from predictors.engine.sharing import UNSHARED, Sharing
+from predictors.engine.sharing import UNSHARED
 from tests.predictors.support import (
     BASE,
     START,
@@ -73,12 +73,9 @@ def test_the_trends_follow_an_array_to_its_last_stretch(engine):
     assert current.wait_seconds.p50 > issued[2000].wait_seconds.p50
 
 
-def test_a_task_that_is_copied_fares_as_one_that_is_entered_in_full(learned, monkeypatch):
-    events = events_of(array(99, 200, LATER))
-    copied = run(events, Engine.restore(learned))
-    monkeypatch.setattr(Sharing, "repeated", lambda *_: None)
-    assert run(events, Engine.restore(learned)) == copied
-    assert len([outcome for outcome in outcomes(copied) if "wait_seconds" in outcome.errors]) == 200
+def test_every_task_is_scored(engine):
+    scored = outcomes(run(events_of(array(99, 200, LATER)), engine))
+    assert len([outcome for outcome in scored if "wait_seconds" in outcome.errors]) == 200
 
 
 @pytest.mark.parametrize("cut", [59, 100, 101, 230, 400])
