@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import asdict, replace
 
@@ -55,6 +55,12 @@ class Clusters:
         self.copier = Copier(config.sharing)
 
     def apply(
+        self, message: bytes, arrived_at: float | None, origin: str, texts: Mapping[str, str] | None = None
+    ) -> list[Output]:
+        """Apply a whole message, where there is only one shard."""
+        return [one for own in self.apply_each(message, arrived_at, origin, texts=texts) for one in own]
+
+    def apply_each(
         self,
         message: bytes,
         arrived_at: float | None,
@@ -64,14 +70,13 @@ class Clusters:
         texts: Mapping[str, str] | None = None,
         *,
         trusted_time: bool = True,
-    ) -> list[Output]:
-        """Apply one JSON event, or several lines of them. A bad one is rejected, and the rest go on.
+    ) -> Iterator[Sequence[Output]]:
+        """Apply one JSON event, or several lines of them, and yield each one's output. A bad one is rejected.
 
         With `trusted_time`, `arrived_at` is not from a producer's clock, and may set back an engine that is ahead.
         """
         shard = self.shard(shard_id)
         shard.stats.changed()
-        outputs: list[Output] = []
         rejected_before, quotable, settled = self.rejected, None, set[str]()
         for number, line in lines_of(message):
             self._between_events()
@@ -91,11 +96,9 @@ class Clusters:
                 reason = str(error) if isinstance(error, RecordError) else f"the engine failed on it: {error!r}"
                 quotable = not may_hold_script(message) if quotable is None else quotable
                 rejection = self.reject(f"{origin}, line {number}", reason, line if quotable else b"")
-                if self.rejected - rejected_before <= MAX_REJECTIONS:
-                    outputs.append(rejection)
+                yield [rejection] if self.rejected - rejected_before <= MAX_REJECTIONS else []
             else:
-                outputs += [one for one in records if not one.retrospective] if self._config.skip_history else records
-        return outputs
+                yield [one for one in records if not one.retrospective] if self._config.skip_history else records
 
     def _apply(self, event: Event, shard_id: int, weights: Weights) -> list[Forecast | Outcome]:
         shard = self.shard(shard_id)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from predictors.training.request import FIT_OVERRIDE
 from streams.config import Config
@@ -44,6 +44,23 @@ class EngineThread:
             return work(clusters, *args, **kwargs), time.thread_time() - began
 
         return await self.call(time_it)
+
+    async def steps(
+        self, work: Callable[Concatenate[Clusters, P], Generator[T, None, T]], *args: P.args, **kwargs: P.kwargs
+    ) -> AsyncIterator[tuple[T, float]]:
+        """Like `timed`, for all that a generator yields and then returns. It goes on only when it is asked to."""
+        steps, is_done = work(self._clusters, *args, **kwargs), False
+
+        def step(_: Clusters) -> T:
+            nonlocal is_done
+            try:
+                return next(steps)
+            except StopIteration as end:
+                is_done = True
+                return cast(T, end.value)
+
+        while not is_done:
+            yield await self.timed(step)
 
     async def ask(self, question: Callable[[Clusters], T]) -> T:
         """Like `call`, for what changes nothing. It may run in the middle of a message."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from connectors.kafka.topics import Topics
@@ -16,6 +16,32 @@ _MAX_UNCONFIRMED = 5000
 
 ProducerRecord = tuple[str, bytes, bytes]
 """A topic, a key and a value."""
+
+
+class Unsent:
+    """The output of the events of a message that is being applied.
+
+    A forecast should not wait for the rest of its message. Sending has a cost too, so the events that are done must
+    double between two sends, and a backlog's large message has only a few.
+    """
+
+    def __init__(self) -> None:
+        self._outputs: list[Output] = []
+        self._events, self._sent_at, self._has_forecast = 0, 0, False
+
+    def add(self, outputs: Sequence[Output]) -> None:
+        """Take one event's output."""
+        self._outputs += outputs
+        self._events += 1
+        self._has_forecast = self._has_forecast or any(isinstance(one, Forecast) for one in outputs)
+
+    @property
+    def is_due(self) -> bool:
+        return self._has_forecast and self._events >= 2 * self._sent_at
+
+    def take(self) -> list[Output]:
+        outputs, self._outputs, self._sent_at, self._has_forecast = self._outputs, [], self._events, False
+        return outputs
 
 
 def to_producer_records(

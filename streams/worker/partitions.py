@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,11 +31,12 @@ from streams.host.engine_thread import EngineThread
 from streams.host.script_store import TextTopic
 from streams.kafka.log import KafkaLog, Record
 from streams.training.transport import TrainerClient
-from streams.worker.output import OutputProducer, ProducerRecord, to_producer_records
+from streams.worker.output import OutputProducer, ProducerRecord, Unsent, to_producer_records
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_Step = tuple[list[ProducerRecord], list[TrainingRequest]]
 
 _MAX_RETRY_SECONDS = 1
 _MAX_FETCHED_RECORDS = 64
@@ -236,24 +237,30 @@ class KafkaPartitions:
             await self._warm_start_unnamed(owned, record)
         weights = {key: await self._retrying(self._trainer.weights, *key) for key in releases_in(record.value)}
         texts = await self._retrying(self._texts.find, wanted) if (wanted := texts_in(record.value)) else {}
+        work = 0.0
         try:
-            applying = self._engines.timed(self._apply_to_engines, owned.number, record, weights, texts)
-            (outputs, requests), cpu_seconds = await applying  # step 2
-            await self.producer.send(outputs)  # step 3
+            steps = self._engines.steps(self._apply_to_engines, owned.number, record, weights, texts)
+            async for (outputs, requests), cpu_seconds in steps:  # step 2
+                await self.producer.send(outputs)  # step 3
+                self._trainer.send(requests)
+                work += cpu_seconds
         except BaseException as error:
             self.fail(error)  # before the lock is released, since the engines are now ahead of the offset
             raise
-        owned.advance(record.offset + 1, cpu_seconds)
-        self._trainer.send(requests)
+        owned.advance(record.offset + 1, work)
 
     def _apply_to_engines(
         self, clusters: Clusters, number: int, record: Record, weights: Weights, texts: dict[str, str]
-    ) -> tuple[list[ProducerRecord], list[TrainingRequest]]:
+    ) -> Generator[_Step, None, _Step]:
         origin = f"{self._topics.events}, partition {number}, offset {record.offset}"
-        outputs = clusters.apply(
+        unsent, reject = Unsent(), partial(clusters.reject, origin)
+        for outputs in clusters.apply_each(
             record.value, record.arrived_at, origin, number, weights, texts, trusted_time=record.by_broker
-        )
-        records = to_producer_records(outputs, self._topics, partial(clusters.reject, origin))
+        ):
+            unsent.add(outputs)
+            if unsent.is_due:
+                yield to_producer_records(unsent.take(), self._topics, reject), []
+        records = to_producer_records(unsent.take(), self._topics, reject)
         for cluster, message in clusters.copier.take(f"{self._topics.events}/{number}", record.offset):
             records.append((self._topics.events, cluster.encode(), message))
         return records, clusters.take_training_requests(number)

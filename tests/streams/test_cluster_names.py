@@ -186,7 +186,7 @@ def test_a_clock_that_is_ahead_comes_back_only_by_a_trusted_time(tmp_path, trust
     now, clusters = 1_700_000_000, Clusters(config_in(tmp_path))
     ahead = [submitted("1", now - 60), submitted("2", now + 9 * 3600), submitted("3", now + 9 * 3600 + 1)]
     clusters.apply(b"\n".join(ahead), None, "before")
-    clusters.apply(submitted("4", now), now, "now", trusted_time=trusted_time)
+    list(clusters.apply_each(submitted("4", now), now, "now", trusted_time=trusted_time))
     assert clusters.served()["sim"].status().now == (now if trusted_time else now + 9 * 3600 + 1)
 
 

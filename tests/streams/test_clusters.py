@@ -10,7 +10,7 @@ from erelong_protocol.records import Forecast, Rejection
 from streams.host.clusters import MAX_CLUSTERS, MAX_REJECTIONS, Clusters
 from streams.host.decoding import MAX_EVENT_BYTES, releases_in
 from streams.host.engine_thread import EngineThread
-from streams.worker.output import to_producer_records
+from streams.worker.output import Unsent, to_producer_records
 from tests.streams.inputs import config_in, submitted
 
 NOW = 1_700_000_000
@@ -35,6 +35,27 @@ def test_questions_are_answered_one_at_a_time_between_a_messages_events(tmp_path
     with EngineThread(config_in(tmp_path)) as engines:
         _, outputs, too_early, *counts = asyncio.run(run(engines))
     assert ([type(one) for one in outputs], type(too_early), counts) == ([Forecast] * 3, KeyError, [1, 2, 3])
+
+
+def test_a_forecast_is_handed_on_before_the_rest_of_its_message_is_applied(tmp_path):
+    def in_steps(clusters):
+        unsent = Unsent()
+        for outputs in clusters.apply_each(b"\n".join(submitted(str(name)) for name in range(20)), NOW, "here"):
+            unsent.add(outputs)
+            if unsent.is_due:
+                yield unsent.take()
+        return unsent.take()
+
+    async def run(engines):
+        return [
+            ([int(one.job_id) for one in part], await engines.ask(lambda host: host.served()["sim"].count_open_jobs()))
+            async for part, _ in engines.steps(in_steps)
+        ]
+
+    with EngineThread(config_in(tmp_path)) as engines:
+        parts, applied = zip(*asyncio.run(run(engines)), strict=True)
+    assert [job for part in parts for job in part] == list(range(20))
+    assert applied == (1, 2, 4, 8, 16, 20) == tuple(part[-1] + 1 for part in parts)
 
 
 def test_a_bad_line_costs_only_itself(clusters):
@@ -86,9 +107,9 @@ def test_a_message_of_garbage_gives_a_bounded_number_of_rejections(clusters):
 
 def test_a_cluster_lives_only_on_its_own_kafka_partition(clusters):
     clusters.shard_id_of = {"a": 0, "b": 1}.get
-    clusters.apply(submitted("1", cluster="a"), NOW, "here", shard_id=0)
-    clusters.apply(submitted("1", cluster="b"), NOW, "here", shard_id=1)
-    [rejection] = clusters.apply(submitted("2", cluster="a"), NOW, "here", shard_id=1)
+    [[_]] = clusters.apply_each(submitted("1", cluster="a"), NOW, "here", shard_id=0)
+    [[_]] = clusters.apply_each(submitted("1", cluster="b"), NOW, "here", shard_id=1)
+    [[rejection]] = clusters.apply_each(submitted("2", cluster="a"), NOW, "here", shard_id=1)
     assert "belong on Kafka partition 0" in rejection.reason
     clusters.drop_shard(0)
     assert list(clusters.served()) == ["b"]
