@@ -217,7 +217,7 @@ ALERTS = (
         comparison=">",
         threshold=0,
         minutes=0,
-        unless="on (cluster) max_over_time(erelong_catching_up[1h]) == 1",
+        unless="on (cluster) erelong_catching_up == 1",  # not for longer: the burst that fills it is a backlog too
     ),
     Alert(
         name="ErelongModelStale",

@@ -149,7 +149,7 @@ groups:
   - alert: ErelongJobsRefused
     expr: |-
       (sum by (cluster) (increase(erelong_refused_jobs_total[1h]))) > 0
-      unless on (cluster) max_over_time(erelong_catching_up[1h]) == 1
+      unless on (cluster) erelong_catching_up == 1
     for: 0m
     labels:
       service: erelong

@@ -221,15 +221,14 @@ tests:
         eval_time: 20m
         exp_samples: [{labels: '{alertname="ErelongEngineStuck", instance="stuck"}', value: 1}]
 
-  - name: refused jobs are an alert for an hour, unless they were history
+  - name: refused jobs are an alert for an hour, once the service has caught up
     interval: 1m
     input_series:
       - {series: 'erelong_refused_jobs_total{cluster="full"}', values: 0x9 500x70}
       - {series: 'erelong_refused_jobs_total{cluster="restored"}', values: 500x80}
-      - {series: 'erelong_refused_jobs_total{cluster="replayed"}', values: 0x9 500x70}
-      - {series: 'erelong_catching_up{cluster="replayed"}', values: 1x10 0x69}
+      - {series: 'erelong_catching_up{cluster="full"}', values: 1x12 0x67}
     promql_expr_test:
-      - {expr: *firing, eval_time: 9m}
+      - {expr: *firing, eval_time: 11m}
       - {expr: *firing, eval_time: 75m}
       - expr: *firing
         eval_time: 65m

@@ -506,7 +506,7 @@ groups:
       model:
         expr: |-
           (sum by (cluster) (increase(erelong_refused_jobs_total[1h])))
-          unless on (cluster) max_over_time(erelong_catching_up[1h]) == 1
+          unless on (cluster) erelong_catching_up == 1
         instant: true
         range: false
         refId: A

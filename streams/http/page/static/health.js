@@ -28,7 +28,7 @@ function lastEvent({ cluster, now: time }) {
 
 function openJobs({ open_jobs: { pending, held, running }, refused }) {
   const detail = `${count(pending)} waiting, ${held ? `${count(held)} held, ` : ""}${count(running)} running`;
-  const refusals = refused ? `; ${count(refused)} refused so far` : "";
+  const refusals = refused ? `; refusals so far: ${count(refused)}` : "";
   return tile("Open jobs", null, count(pending + held + running), detail + refusals);
 }
 
