@@ -66,8 +66,15 @@ class EngineThread:
         """Like `call`, for what changes nothing. It may run in the middle of a message."""
         answer: Future[T] = Future()
         self._questions.append((question, answer))
-        self._executor.submit(self._answer_one)
+        if len(self._questions) <= 1:
+            self._executor.submit(self._answer_in_turn)
         return await asyncio.wrap_future(answer)
+
+    def _answer_in_turn(self) -> None:
+        """The next question goes behind any work that has come meanwhile."""
+        self._answer_one()
+        if self._questions:
+            self._executor.submit(self._answer_in_turn)
 
     def _answer_one(self) -> None:
         """Answer at most one question between two events, so that a flood of questions can't hold up the log."""

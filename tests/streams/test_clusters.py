@@ -58,6 +58,20 @@ def test_a_forecast_is_handed_on_before_the_rest_of_its_message_is_applied(tmp_p
     assert applied == (1, 2, 4, 8, 16, 20) == tuple(part[-1] + 1 for part in parts)
 
 
+def test_waiting_questions_and_work_take_turns(tmp_path):
+    async def run(engines):
+        gate, order = threading.Event(), []
+        work = [engines.call(lambda _: gate.wait())]
+        work += [engines.ask(lambda _: order.append("question")) for _ in range(3)]
+        done = asyncio.gather(*work, engines.call(lambda _: order.append("work")))
+        asyncio.get_running_loop().call_soon(gate.set)
+        await done
+        return order
+
+    with EngineThread(config_in(tmp_path)) as engines:
+        assert asyncio.run(run(engines)) == ["question", "work", "question", "question"]
+
+
 def test_a_bad_line_costs_only_itself(clusters):
     first, bad, last = clusters.apply(b"\n".join([submitted("1"), b"{oops", b"", submitted("2")]), NOW, "here")
     assert (first.job_id, last.job_id) == ("1", "2")
