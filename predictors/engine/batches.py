@@ -85,7 +85,7 @@ class Batches(Struct, dict=True):
 
     def is_task(self, entry: OpenJob) -> bool:
         """Whether a job is one of an array of several. In HTCondor, every job has an array's id."""
-        return entry.request.array_id in self.reviews and entry.batch.startswith(_ARRAY)
+        return entry.request.array_id in self.reviews and entry.batch == f"{_ARRAY}{entry.request.array_id}"
 
     def add(self, entry: OpenJob, now: float, ended_as: str | None = None) -> None:
         """A task that was requeued after it had `ended_as` something no longer counts as that."""

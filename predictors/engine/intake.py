@@ -140,8 +140,8 @@ class Intake:
         self._clock.move(event)
         if self._clock.now > before:
             self._jobs.remaining.pass_time(float(before), self._clock.for_models)
-            self._jobs.work.pass_time(float(before), self._clock.for_models)
-        elif self._clock.now < before - MAX_STEP:
+        self._jobs.work.pass_time(float(before), self._clock.for_models)
+        if self._clock.now < before - MAX_STEP:
             self._rewind()
         output = self._jobs.fire_timers(event) if self._store.next_due < self._clock.now else []
         if event.retrospective or (event.job and self._counts[event.kind] % EVENTS_AN_ARRAY_REVIEW):

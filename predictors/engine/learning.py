@@ -32,10 +32,11 @@ class Learner:
         forecaster, now = self._forecaster, self._clock.for_models
         if entry.older:
             return
-        if is_first:
+        if is_first and entry.unseen:  # a like job has shown its attributes and its texts
+            forecaster.features.queue.activity.submitted(entry.scopes.keys, now)
+        elif is_first:
             forecaster.features.submit(entry.request, entry.scopes, now)
-            if not entry.unseen:
-                forecaster.request_defaults.add(entry.request, entry.scopes)
+            forecaster.request_defaults.add(entry.request, entry.scopes)
         if not entry.teaches:
             return
         if entry.started_at is not None:

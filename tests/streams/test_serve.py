@@ -185,7 +185,9 @@ def test_a_port_in_use_is_explained(tmp_path):
     assert f"cannot listen on {listen}" in done.stderr
 
 
-def test_a_stop_during_a_backlog_applies_the_batch_that_was_read_ahead(tmp_path):
+def test_a_stop_during_a_backlog_applies_the_batch_that_was_read_ahead(tmp_path, monkeypatch):
+    monkeypatch.setattr("streams.standalone.service._LARGE_BYTES", 0)
+
     class Backlog:
         caught_up, status, batches = False, None, 0
 
