@@ -43,14 +43,12 @@ class Totals:
 
     @classmethod
     def from_plain(cls, data: Plain) -> Totals:
-        totals, columns = cls(), (unpack(data[name]) for name in _SAVED)
-        for job, keys, running, cpus, expected, since in zip(data["jobs"], *columns, strict=True):
-            table, counted = (
-                totals.table.with_room(SCOPES, UNBOUNDED),
-                (bool(running), int(cpus), int(expected), float(since)),
-            )
-            place = totals.place(job)
-            _add(table, totals.entries, place, keys, counted)
+        totals = cls()
+        places = [totals.place(job) for job in data["jobs"]]
+        for name in _SAVED:
+            totals.entries[name][places] = unpack(data[name])
+        for place in places:
+            _add_like(totals.table.with_room(SCOPES, UNBOUNDED), totals.entries, place, place)
         return totals
 
     def place(self, job: str) -> int:
@@ -91,11 +89,6 @@ def write_ages(entries: Entries, row: Indices, now: float, out: Floats) -> None:
     for k in range(4):
         place = row[k // 2 * RUNNING + _FIRST + k % 2]
         out[k] = now - entries[place]["since"] if place else math.nan
-
-
-@kernel
-def _add(table: TableArrays, entries: Entries, place: int, keys: Indices, job: Counted) -> None:
-    add_entry(table, entries, place, keys, job)
 
 
 @kernel

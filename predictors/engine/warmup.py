@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from erelong_protocol.facts import NodeGroup, Resources
 from erelong_protocol.records import Event, Job, Kind
-from erelong_protocol.settings import MEMBER_NAMES, Settings
+from erelong_protocol.settings import MEMBER_NAMES, Settings, has_torch
 from predictors.engine.engine import Engine
 from predictors.engine.sharing import UNSHARED
 from predictors.members.neural.bigru import serving as bigru
@@ -50,6 +50,7 @@ def warm_up(settings: Settings) -> None:
         apply("submitted", replace(job, job_id=f"array_{task}", array_id="array"), end)
     apply("withdrawn", replace(job, job_id="array_0"), end + 1)
     engine.open_jobs()
+    engine.outlook(job.request())
     engine.explain("array_1")
     engine.array("array")
     engine.trends()
@@ -66,3 +67,5 @@ def _blank(model: str) -> Arrays:
 
 if __name__ == "__main__":
     warm_up(Settings(members=MEMBER_NAMES))
+    if has_torch():
+        import_module("predictors.members.neural.gru").warm_up()

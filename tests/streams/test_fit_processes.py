@@ -86,10 +86,11 @@ def test_closing_abandons_a_fit(fit_pool, caplog):
     assert (children(), caplog.text) == ([], "")
 
 
-def test_the_warm_up_loads_every_kernel_that_events_need_and_no_trainer():
+def test_the_warm_up_loads_every_kernel_that_events_questions_and_a_restore_need_and_no_trainer():
     script = """
 import gc, sys
 from numba.core.registry import CPUDispatcher
+from erelong_protocol.messages import Step
 from erelong_protocol.settings import MEMBER_NAMES, Settings
 from predictors.engine import warmup
 from predictors.engine.engine import Engine
@@ -105,6 +106,12 @@ print({"torch", "lightgbm"} & set(sys.modules))
 FIT_OVERRIDE.set(lambda model, request: warmup._blank(model) | {"fingerprint": request["fingerprint"]})
 for event in events_of(simulated(1300)):
     engine.apply(event)
+    if event.kind == "submitted" and event.job.job_id.endswith("00"):
+        engine.outlook(job := event.job.request(), deadline=3600)
+        engine.plan([Step(id="a", job=job, count=100), Step(id="b", job=job, after=("a",))])
+        engine.explain(job), engine.advice_for(job), engine.progress(), engine.insights()
+        saved = engine.snapshot()
+Engine.restore(saved)
 print(loaded() - before, {name for name, model in engine.status().models.items() if not model.refits})
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

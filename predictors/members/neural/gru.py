@@ -29,6 +29,11 @@ def both_ways(cells: nn.GRU, rows: Tensor) -> Tensor:
     return states
 
 
+def warm_up() -> None:
+    """Make Numba compile both passes."""
+    torch.autograd.backward(both_ways(nn.GRU(4, 4, bidirectional=True), torch.zeros(2, 2, 4)).sum())
+
+
 class _Gru(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, *weights: Tensor) -> Tensor:
