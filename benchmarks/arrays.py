@@ -16,6 +16,7 @@ import psutil
 
 from benchmarks.array_log import HEADER
 from benchmarks.pipeline import Process
+from connectors.slurm.formats.values import MAX_ARRAY
 from erelong import Client, Job
 from erelong_protocol.settings import BASE_MEMBERS
 
@@ -101,5 +102,7 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", type=int, default=100_000)
     parser.add_argument("--members", default=",".join(BASE_MEMBERS))
     args = parser.parse_args()
+    if args.tasks > MAX_ARRAY:
+        parser.error(f"serve rejects an array of over {MAX_ARRAY:,} tasks")
     with tempfile.TemporaryDirectory() as name:
         measure(Path(name), args.tasks, args.members)
