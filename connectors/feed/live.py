@@ -238,7 +238,9 @@ class Feed:
         if settled := quiet or (caught_up and abs(now - self._settled_at) >= _BURST_SECONDS):
             self._settled_at = now
         self._emitted.prune(settled=settled)
-        return events + self._withdraw_all(self._emitted.overdue(), past=not caught_up)
+        events += self._withdraw_all(self._emitted.overdue(), past=not caught_up)
+        self._emitted.limit_open()
+        return events
 
     def _rewind(self, now: float) -> list[Event]:
         """Recover from a position that is ahead, as it also is once the machine's clock has been put back."""

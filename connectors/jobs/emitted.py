@@ -277,12 +277,17 @@ class EmittedState(Struct, dict=True):
         )
 
     def overdue(self) -> list[str]:
-        """The open jobs to give up on: the oldest where there are too many, and once a day those long silent."""
-        keys = list(islice(self.open, len(self.open) - MAX_OPEN * 9 // 10)) if len(self.open) > MAX_OPEN else []
-        if self.latest is not None and self.latest - self.expired_at >= 86400:
-            self.expired_at = self.latest
-            keys += (key for key, known in self.open.items() if _is_overdue(known, self.latest))
-        return keys
+        """The open jobs to give up on: once a day, those that have long been silent."""
+        if self.latest is None or self.latest - self.expired_at < 86400:
+            return []
+        self.expired_at = self.latest
+        return [key for key, known in self.open.items() if _is_overdue(known, self.latest)]
+
+    def limit_open(self) -> None:
+        """Where too many jobs are open, forget the newest, which are those that a full engine refuses."""
+        if len(self.open) > MAX_OPEN:
+            for _ in range(len(self.open) - MAX_OPEN * 9 // 10):
+                self.open.popitem()
 
     def prune(self, *, settled: bool) -> None:
         """Forget the oldest ended jobs. A burst's rows come in any order, so there is more room until `settled`."""

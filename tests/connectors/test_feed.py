@@ -105,6 +105,15 @@ def test_old_jobs_are_forgotten_without_being_emitted_again(live, monkeypatch):
     assert ids(live.drain()) == [99]
 
 
+def test_past_the_limit_no_open_job_is_withdrawn_and_the_newest_are_forgotten(live, monkeypatch):
+    monkeypatch.setattr(emitted, "MAX_OPEN", 10)
+    live.append(pending(*range(12)))
+    assert [event.kind for event in live.drain()] == ["submitted"] * 12
+    assert len(unpack(live.saved["tables"]).emitted.open) == 9
+    live.append(pending(0, 8, 11) + row(10, "COMPLETED", 0, 1, 2))
+    assert [(event.kind, event.job.job_id) for event in live.drain()] == [("submitted", "11"), ("ended", "10")]
+
+
 def test_a_row_waits_a_moment_for_its_steps(live):
     live.append(row(1, "COMPLETED", 0, 1, 2))
     assert live.step() == []
