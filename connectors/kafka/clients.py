@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.errors import KafkaError, KafkaTimeoutError, RetriableError
 
-from connectors.kafka.config import BrokerError, Brokers
+from connectors.kafka.config import BrokerError, Brokers, NotReadyError
 
 
 class _Producer(KafkaProducer):  # type: ignore[misc]
@@ -46,7 +46,10 @@ def admin_client(brokers: Brokers, failure: str) -> Iterator[KafkaAdminClient]:
     with broker_errors(f"cannot reach Kafka at {brokers}"):
         admin = KafkaAdminClient(**brokers.client_options())
     with broker_errors(failure), closing(admin):
-        yield admin
+        try:
+            yield admin
+        except RetriableError as error:  # Kafka lists a broker before it listens, and for a while after it has died
+            raise NotReadyError(f"{failure} ({error}). A broker is starting, or down.") from None
 
 
 @contextmanager

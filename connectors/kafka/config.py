@@ -19,6 +19,10 @@ class BrokerError(Exception):
     """Kafka can't be used as asked. The message says why, and what to check."""
 
 
+class NotReadyError(BrokerError):
+    """Kafka is there, but a broker that is needed is not yet."""
+
+
 class RefusedError(BrokerError):
     """Kafka is there, but trying again with the same settings would not help."""
 

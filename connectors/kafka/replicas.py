@@ -8,14 +8,10 @@ from typing import NamedTuple
 from kafka import KafkaAdminClient
 from kafka.errors import InvalidReplicationFactorError, KafkaError
 
-from connectors.kafka.config import BrokerError
+from connectors.kafka.config import NotReadyError
 
 MAX_REPLICAS = 3
 _BROKERS_DEFAULT = -1
-
-
-class TooFewBrokersError(BrokerError):
-    """The brokers' default asks for more replicas than there are brokers so far."""
 
 
 class Replication(NamedTuple):
@@ -36,7 +32,7 @@ def replication(admin: KafkaAdminClient, name: str) -> Replication:
     try:
         default = dry_run(_BROKERS_DEFAULT)
     except InvalidReplicationFactorError as error:
-        raise TooFewBrokersError(
+        raise NotReadyError(
             f"Kafka has fewer brokers than its default.replication.factor, so {name} can't be created yet. "
             "Start the other brokers."
         ) from error
@@ -51,7 +47,7 @@ def replication_warnings(admin: KafkaAdminClient, names: list[str]) -> list[str]
     """A warning, if any of these topics has fewer replicas than it would get today."""
     try:
         wanted = min(replication(admin, f"{names[0]}.dry-run").replicas, MAX_REPLICAS)
-    except (KafkaError, TooFewBrokersError):  # a dry run needs the right to create topics
+    except (KafkaError, NotReadyError):  # a dry run needs the right to create topics
         wanted = min(len(admin.describe_cluster()["brokers"]), MAX_REPLICAS)
     too_few = [
         topic["name"]

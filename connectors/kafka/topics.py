@@ -16,8 +16,8 @@ from kafka.partitioner import murmur2
 
 from connectors.io.retry import retry
 from connectors.kafka.clients import admin_client
-from connectors.kafka.config import BrokerError, Brokers
-from connectors.kafka.replicas import TooFewBrokersError, replication, replication_warnings
+from connectors.kafka.config import BrokerError, Brokers, NotReadyError
+from connectors.kafka.replicas import replication, replication_warnings
 
 PARTITIONS = 8
 EVENT_RETENTION_DAYS = 30
@@ -137,7 +137,7 @@ def ensure_topics(brokers: Brokers, topics: Topics) -> int:
 
 def await_topics(brokers: Brokers, topics: Topics, stop: threading.Event) -> int | None:
     """Like `ensure_topics`, but it waits for a cluster that is still coming up. Returns None if stopped."""
-    return retry(f"Kafka at {brokers}", lambda: ensure_topics(brokers, topics), TooFewBrokersError, stop)
+    return retry(f"Kafka at {brokers}", lambda: ensure_topics(brokers, topics), NotReadyError, stop)
 
 
 def risky_settings(brokers: Brokers, topics: Topics) -> list[str]:

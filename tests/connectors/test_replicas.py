@@ -1,6 +1,8 @@
 """Topics on a real cluster of two brokers, of which one is late or down."""
 
-from concurrent.futures import ThreadPoolExecutor
+import multiprocessing
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -8,7 +10,7 @@ from kafka import TopicPartition
 
 from connectors.kafka.clients import admin_client
 from connectors.kafka.config import Brokers
-from connectors.kafka.topics import PARTITIONS, Topics, ensure_topics, risky_settings
+from connectors.kafka.topics import PARTITIONS, Topics, await_topics, ensure_topics, risky_settings
 from tests.broker import free_port, local_broker
 from tests.processes import eventually
 from tests.streams.inputs import READING, write_history
@@ -71,12 +73,24 @@ def test_the_services_wait_for_as_many_brokers_as_the_default_needs(stack, start
     assert "copies" not in worker.log
 
 
-def test_services_that_create_the_topics_at_once_agree_on_the_partitions(stack):
+def start_eight(brokers):
+    """Each asks a broker of Kafka's choosing."""
+    with ThreadPoolExecutor(8) as pool:
+        return set(pool.map(lambda number: await_topics(brokers, Topics(f"gap{number}"), threading.Event()), range(8)))
+
+
+def test_services_agree_on_the_partitions_and_wait_out_a_broker_that_is_listed_but_refuses(stack):
     cluster = Cluster(stack, default=2)
-    cluster.add_broker()
+    second = cluster.add_broker()
     with ThreadPoolExecutor(4) as pool:
         counts = pool.map(lambda number: ensure_topics(cluster.brokers, Topics(f"race{number // 4}")), range(8))
     assert set(counts) == {PARTITIONS}
+
+    second.kill()  # it stays listed for some seconds, as one does that is about to listen
+    second.wait()
+    # kafka-python leaves refused sockets unclosed, which in this process would fail whichever test collects them.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
+        assert other.submit(start_eight, cluster.brokers).result() == {PARTITIONS}
 
 
 def test_too_few_replicas_are_reported_until_fixed_and_a_broker_that_is_down_still_counts(stack):
