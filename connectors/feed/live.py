@@ -28,7 +28,7 @@ from connectors.feed.status import FeedStatus, SourceStatus
 from connectors.formats import FORMATS
 from connectors.io.lines import input_errors
 from connectors.jobs.attempt import is_ahead
-from connectors.jobs.emitted import JobEvents
+from connectors.jobs.news import JobEvents
 from connectors.jobs.overlap import Burst
 from connectors.jobs.source_priority import SourcePriority
 from connectors.parsing.families import FamilyPatterns

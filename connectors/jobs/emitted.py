@@ -12,7 +12,6 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from connectors.jobs.attempt import (
-    ENDED,
     RETURN_SECONDS,
     RUNNING,
     WAITING,
@@ -22,10 +21,10 @@ from connectors.jobs.attempt import (
     requeue_time,
 )
 from connectors.jobs.edits import EditTracker
-from connectors.jobs.emitted_job import EmittedJob, EmittedRequest, interned, with_emitted_request
+from connectors.jobs.emitted_job import EmittedJob, interned, with_emitted_request
+from connectors.jobs.news import Context, JobEvents, News, as_emitted, news_of
 from connectors.parsing.format import trim
-from erelong_protocol.records import JOB_KINDS, MAX_SECONDS_AHEAD, Job, Kind
-from erelong_protocol.texts import SCRIPT_HASH
+from erelong_protocol.records import MAX_SECONDS_AHEAD, Job, Kind
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +33,6 @@ MAX_SILENCE = 120 * 86400
 GRACE = 7 * 86400
 """Like an engine, a feed gives up on a running job this long after twice its limit."""
 
-JobEvents = list[tuple[Kind, float, Job]]
-_Steps = list[tuple[Kind, float | None]]
 _Number = int | float | None
 
 
@@ -46,15 +43,6 @@ class ForgottenDay(NamedTuple):
     last: int | float
     job_id: str
     jobs: int
-
-
-class _Task(NamedTuple):
-    """A waiting task that was new: its record, how that was read, and what was emitted of it."""
-
-    attempt: JobAttempt
-    reading: tuple[float, str, float]
-    known: EmittedJob
-    events: JobEvents
 
 
 class EmittedState(Struct, dict=True):
@@ -85,7 +73,7 @@ class EmittedState(Struct, dict=True):
     timeline: str | None = None
 
     def __post_init__(self) -> None:
-        self._last_task: _Task | None = None
+        self._last: tuple[JobAttempt, Context, News] | None = None
 
     def __len__(self) -> int:
         return len(self.open) + len(self.ended) + len(self.aliases)
@@ -101,63 +89,30 @@ class EmittedState(Struct, dict=True):
 
         An edit that the record does not date is put at `seen_at`, or else at the last thing that is known.
         """
-        if events := self._like_last_task(attempt, (now, source, seen_at)):
-            return events
-        is_new_task = attempt.job.array_id and attempt.stage == WAITING and self._is_unknown(attempt.job)
-        events = self._new_events(attempt, now, source, seen_at)
-        known = self.open.get(attempt.job.key) if is_new_task else None
-        self._last_task = _Task(attempt, (now, source, seen_at), known, events) if known else None
-        return events
-
-    def _like_last_task(self, attempt: JobAttempt, reading: tuple[float, str, float]) -> JobEvents:
-        """A new task whose record is the last one's but for its id has the same events, as those of a range do."""
-        last, job_id = self._last_task, attempt.job.job_id
-        if not (
-            last
-            and last.reading == reading
-            and last.attempt.renamed(job_id) == attempt
-            and self._is_unknown(attempt.job)
-        ):
-            return []
-        self.open[attempt.job.key] = last.known
-        return [(kind, time, replace(job, job_id=job_id)) for kind, time, job in last.events]
-
-    def _is_unknown(self, job: Job) -> bool:
-        return (key := job.key) not in self.open and key not in self.ended and job.job_id not in self.interrupted
-
-    def _new_events(self, attempt: JobAttempt, now: float, source: str, seen_at: float) -> JobEvents:
         if not self._is_ours(attempt):
             return []
         attempt = self._with_own_key(attempt, source)
         job = attempt.job
-        known = self.open.get(job.key)
+        known = self.open.get(key := job.key)
         if attempt.stage < known.stage if known else self.has_ended(job):
             return []
-        tracker = known.edit_tracker() if known else EditTracker.at_submit(attempt)
-        before = EditTracker.at_submit(attempt).request | tracker.request if known else {}
-        starting = known is not None and attempt.stage != WAITING and (known.stage == WAITING or known.source != source)
-        edits = tracker.new_edits(attempt, lambda: max(seen_at, self.latest or 0, job.latest_time), starting=starting)
-        attempt = (
-            with_emitted_request(attempt, known, before) if known else attempt.as_attempt(self.attempt_number(job))
-        )
-        attempt = replace(attempt, edits=tuple(edits))
-        horizon = max(now, self.latest or 0, job.submit_time or 0)
-        if attempt.stage == WAITING and (job.eligible_time or 0) > horizon:
-            # A time that is still to come can only be one that was asked for.
-            attempt = replace(attempt, request=replace(attempt.initial_request, not_before=job.eligible_time))
-        steps = self._events_since(known, attempt, horizon) if known else _first_events(attempt, horizon)
-        if edits and (known or attempt.stage != ENDED):
-            since = 0 if known else job.start_time or 0
-            steps += (("changed", time) for time in attempt.edit_times() if int(time) >= int(since))
-            steps.sort(key=lambda step: (int(step[1] or 0), JOB_KINDS.index(step[0])))
-        self.record(attempt, horizon, source, tracker)
-        events = [(kind, time, attempt.known_at(kind, time)) for kind, time in steps if time is not None]
+        context = Context(known, self.attempt_number(job), source, self.latest or 0, now, seen_at)
+        news = self._news_of(attempt, context)
+        self._keep(key, attempt, news.number, source, news.emitted)
+        events = [(kind, time, replace(one, job_id=job.job_id)) for kind, time, one in news.events]
         # Slurm 24.11 lists the parts of a heterogeneous job under their raw ids for as long as they wait.
         raw_id = attempt.raw_id if "+" in job.job_id else None
         if events and raw_id and (plain := self.withdraw(replace(job, job_id=raw_id).key, job.cluster)):
             events.insert(0, ("withdrawn", events[0][1], plain))
         self.advance_latest(((time, job) for _, time, job in events), now)
         return events
+
+    def _news_of(self, attempt: JobAttempt, context: Context) -> News:
+        """`news_of`, with a cache of one: each task of a range has the same, but for its id."""
+        last = self._last
+        if not (last and last[1] == context and last[0].renamed(attempt.job.job_id) == attempt):
+            last = self._last = attempt, context, news_of(attempt, context)
+        return last[2]
 
     def past_event(self, attempt: JobAttempt, kind: Kind, time: float, source: str) -> JobEvents:
         """One past event of an attempt, unless it has been emitted. Later events and edits stay to be emitted."""
@@ -202,27 +157,21 @@ class EmittedState(Struct, dict=True):
 
     def record(self, attempt: JobAttempt, horizon: float, source: str = "", tracker: EditTracker | None = None) -> None:
         """Count an attempt as emitted. With no `tracker`, so are all its edits."""
-        job = attempt.job
-        key = job.key
-        self.origin = self.origin or attempt.origin
-        if job.end_time is None:
-            tracker = tracker or EditTracker.after_edits(attempt)
-            request = EmittedRequest(script=(attempt.request or job).attributes.get(SCRIPT_HASH), **tracker.request)
-            seen = None if tracker.seen == tracker.request else EmittedRequest(**tracker.seen)
-            since, held = job.start_time or job.submit_time, _is_held(attempt, horizon)
-            day = None if since is None else int(since // 86400)
-            source = known.source if (known := self.open.get(key)) else source
-            known = EmittedJob(
-                attempt.stage, job.attempt, held, _delay(job), day, request, source, seen, tracker.changed_at
-            )
-            self.open[key] = interned(known)
-            return
-        self.open.pop(key, None)
-        self.ended[key] = (job.end_time, source)
-        if job.attempt > 1:
-            self.attempts[key] = job.attempt
-        if attempt.interrupted:
-            self.interrupted[job.job_id] = (job.attempt, job.end_time)
+        key = attempt.job.key
+        emitted = as_emitted(attempt, horizon, known.source if (known := self.open.get(key)) else source, tracker)
+        self._keep(key, attempt, attempt.job.attempt, source, emitted)
+
+    def _keep(self, key: str, attempt: JobAttempt, number: int, source: str, emitted: EmittedJob | None) -> None:
+        job, self.origin = attempt.job, self.origin or attempt.origin
+        if emitted:
+            self.open[key] = emitted
+        elif job.end_time is not None:
+            self.open.pop(key, None)
+            self.ended[key] = (job.end_time, source)
+            if number > 1:
+                self.attempts[key] = number
+            if attempt.interrupted:
+                self.interrupted[job.job_id] = (number, job.end_time)
 
     def record_all(self, attempts: Iterable[JobAttempt], horizon: float, source: str) -> None:
         """Count a history as emitted, without ever holding more of it than will be kept."""
@@ -324,13 +273,13 @@ class EmittedState(Struct, dict=True):
         return bool(attempt.edits) and attempt.edits[-1].time > known.changed_at
 
     def has_ended(self, job: Job) -> bool:
-        if job.key in self.open:
+        if (key := job.key) in self.open:
             return False
         end, until = job.end_time, self.forgotten_until
         if end is None or until is None or end > until:
-            return job.key in self.ended
+            return key in self.ended
         # Only what is from well before, and from a time with no emitted jobs, is older history and no repeat.
-        return end > until - 86400 or end <= self.unlisted_until or self.is_forgotten(end) or job.key in self.ended
+        return end > until - 86400 or end <= self.unlisted_until or self.is_forgotten(end) or key in self.ended
 
     def is_forgotten(self, end: float) -> bool:
         """Whether jobs that ended around this time were emitted, and then dropped."""
@@ -373,45 +322,11 @@ class EmittedState(Struct, dict=True):
             )
         return False
 
-    def _events_since(self, known: EmittedJob, attempt: JobAttempt, horizon: float) -> _Steps:
-        job = attempt.job
-        steps: _Steps = []
-        if known.stage == WAITING:
-            if _is_held(attempt, horizon):
-                if not known.held:
-                    # sacct doesn't say when: it was no earlier than the last thing that is known.
-                    since = max(self.latest or 0, min(job.latest_time + (known.delay or 0), horizon))
-                    steps.append(("held", attempt.holds[-1][0] if attempt.holds else since))
-            elif known.held or (known.delay is not None and (_delay(job) or 0) > known.delay):
-                since = max(self.latest or 0, job.latest_time)
-                steps.append(("eligible", job.eligible_time or (since if attempt.stage == WAITING else None)))
-            steps.append(("started", job.start_time))
-        return [*steps, ("ended", job.end_time)]
-
 
 def submit_time_in(key: str) -> int | None:
     return int(submit) if (submit := key.rpartition("/")[2]) else None
 
 
-def _delay(job: Job) -> _Number:
-    return None if job.eligible_time is None else job.eligible_time - (job.submit_time or 0)
-
-
 def _is_overdue(known: EmittedJob, now: float) -> bool:
     limit = known.request.time_limit_seconds if known.stage == RUNNING else None
     return known.day is not None and now - (known.day + 1) * 86400 > (2 * limit + GRACE if limit else MAX_SILENCE)
-
-
-def _is_held(attempt: JobAttempt, horizon: float) -> bool:
-    return attempt.stage == WAITING and (attempt.job.state == "held" or (attempt.job.eligible_time or 0) > horizon)
-
-
-def _first_events(attempt: JobAttempt, horizon: float) -> _Steps:
-    """A job that is past waiting gets no `submitted`: a forecast made now would use hindsight."""
-    job = attempt.job
-    if attempt.stage == ENDED:
-        return [("ended", job.end_time)]
-    if attempt.stage == RUNNING:
-        return [("started", job.start_time)]
-    released = attempt.held and not _is_held(attempt, horizon)
-    return [("submitted", job.submit_time), ("eligible", job.eligible_time if released else None)]

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from connectors.jobs.attempt import ENDED, JobAttempt
-from connectors.jobs.emitted import EmittedState, JobEvents
+from connectors.jobs.emitted import EmittedState
+from connectors.jobs.news import JobEvents
 from erelong_protocol.records import Kind
 
 HEAD_START = 30
