@@ -52,7 +52,7 @@ def records_of(
             scorecard.begin_run()
         if event.kind == "started" and event.job and (wait := engine.wait_by_limits(event.job)) is not None:
             planned[event.job.key] = wait
-        for record in engine.apply_decoded(event):
+        for record in engine.apply_decoded((event,)):
             if isinstance(record, Outcome) and (record.job.submit_time is None or record.job.submit_time >= since):
                 scorecard.add(record, planned.pop(record.job.key, None))
             yield record

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class Totals:
         for name in _SAVED:
             totals.entries[name][places] = unpack(data[name])
         for place in places:
-            _add_like(totals.table.with_room(SCOPES, UNBOUNDED), totals.entries, place, place)
+            _add_like(totals.table.with_room(SCOPES, UNBOUNDED), totals.entries, np.array([place]), place)
         return totals
 
     def place(self, job: str) -> int:
@@ -60,11 +61,11 @@ class Totals:
         place = self.places[job] = self.places.pop(job, 0) or self._vacant.pop()
         return place
 
-    def add_like(self, job: str, other: str) -> None:
-        """Add a job that has no place, with the entry of an `other`, if that has one."""
-        if source := self.places.get(other):
-            place = self.place(job)
-            _add_like(self.table.arrays, self.entries, place, source)
+    def add_like(self, jobs: Sequence[str], other: str) -> None:
+        """Add jobs that have no place, with the entry of an `other`, if that has one."""
+        if jobs and (source := self.places.get(other)):
+            places = np.array([*map(self.place, jobs)])
+            _add_like(self.table.arrays, self.entries, places, source)
 
     def vacate(self, job: str) -> int:
         """Returns the place that a job had, or else 0."""
@@ -92,9 +93,10 @@ def write_ages(entries: Entries, row: Indices, now: float, out: Floats) -> None:
 
 
 @kernel
-def _add_like(table: TableArrays, entries: Entries, place: int, source: int) -> None:
+def _add_like(table: TableArrays, entries: Entries, places: Indices, source: int) -> None:
     like = entries[source]
-    add_entry(table, entries, place, like["keys"], (like["running"], like["cpus"], like["expected"], like["since"]))
+    for place in places:
+        add_entry(table, entries, place, like["keys"], (like["running"], like["cpus"], like["expected"], like["since"]))
 
 
 @routine

@@ -111,11 +111,11 @@ class Engine:
 
     def apply(self, event: Event, weights: bytes | None = None) -> Output:
         """Take in one event, with any `weights` it releases. A bad one raises `RecordError` and changes nothing."""
-        return self._intake.apply(validate(event), weights)
+        return self._intake.apply((validate(event),), weights)
 
-    def apply_decoded(self, event: Event, weights: bytes | None = None) -> Output:
-        """`apply` for an event that comes from `decode`, and so is within the bounds of its schema."""
-        return self._intake.apply(event, weights)
+    def apply_decoded(self, events: Sequence[Event], weights: bytes | None = None) -> Output:
+        """`apply` for events that come from `decode`: one, or a row of which each `is_next_task` to the one before."""
+        return self._intake.apply(events, weights)
 
     def rewind(self, now: float) -> None:
         """Given the true time, set a clock that is ahead of it back, and drop the open jobs that are dated after it."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from erelong_protocol.lru import LruDict
@@ -28,7 +30,7 @@ from predictors.transfer.model import TransferModel
 MAX_SOURCES = 10_000
 MAX_TIMELINES = 1000
 EVENTS_AN_ARRAY_REVIEW = 8
-"""A review costs as much as several events, so besides each tick only one in so many brings one."""
+"""A review costs as much as several events, so besides each tick only one in so many brings one. No submit does."""
 
 _TIMELESS_KINDS = frozenset(("site", "release", "load", "copied", "resources", "queue"))
 """These leave the clock alone. The time of a trainer, a node or another cluster says nothing of this cluster's, and
@@ -43,13 +45,26 @@ class Intake:
         self._jobs, self._transfer = jobs, transfer
         self._store, self._clock, self._counts, self._trends = facts.jobs, facts.clock, facts.counts, facts.trends
 
-    def apply(self, event: Event, weights: bytes | None) -> Output:
+    def apply(self, events: Sequence[Event], weights: bytes | None) -> Output:
+        """One event, or a row of tasks' submits. The result is the same however a row is cut up."""
+        jobs = [job for event in events if (job := _job_of(event))] if len(events) > 1 else []
+        are_new = jobs and not self.is_repeat(events[0]) and self._store.can_open_all(jobs)
+        output, done = self._apply(events[:1], weights), 1
+        while done < len(events):
+            size = (are_new and self._jobs.room_behind(jobs[done - 1])) or 1
+            output += self._apply(events[done : done + size], weights)
+            done += size
+        return output
+
+    def _apply(self, events: Sequence[Event], weights: bytes | None) -> Output:
+        """Several events are of new tasks that share a prediction. Time and sequence move on to the last one's."""
+        event = events[-1]
         if event.cluster != self._cluster:
             raise RecordError(f"this engine is for cluster {self._cluster!r}, not {event.cluster!r}")
         if event.private or event.scheduler != self._facts.scheduler:
             self._identify(event)
         if self.is_repeat(event) or (event.retrospective and event.timeline in self._facts.timelines[:-1]):
-            self._counts["duplicates"] += 1
+            self._counts["duplicates"] += len(events)
             return []
         if event.kind in _TIMELESS_KINDS:
             output = self._take_timeless(event, weights)
@@ -59,14 +74,14 @@ class Intake:
             self._begin_timeline(event.timeline, event.time)
         if self._begins_run(event):
             self._clock.settle()
-        job = _job_of(event)
+        job = _job_of(events[0])
         entry = self._store.find(job) if job else None
         if job and not self._jobs.is_new(event, job, entry):
             self._count(event, "duplicates")
             return []
-        self._count(event)
+        self._count(event, events=len(events))
         if job:
-            output = self._follow(event, job, entry)
+            output = self._follow(event, job, entry, [one.job.job_id for one in events[1:] if one.job])
         elif event.kind == "capacity":
             self._clock.move_until_next(event.time)
             output = self._jobs.take_facts(event)
@@ -74,7 +89,7 @@ class Intake:
             output = (
                 self._advance(event) + self._jobs.take_facts(event) + self._jobs.publisher.review(event.retrospective)
             )
-        if event.kind == "submitted" and self._facts.sharing.has_borrowed and len(output) == 1:
+        if event.kind == "submitted" and self._facts.sharing.has_borrowed and len(output) == len(events):
             return output  # which tells the trends nothing new
         self._trends.observe(event, output, self._clock.now)
         # Only after news of a job: while a feed is cut, every open job would seem to outlast its forecast.
@@ -144,24 +159,23 @@ class Intake:
         if self._clock.now < before - MAX_STEP:
             self._rewind()
         output = self._jobs.fire_timers(event) if self._store.next_due < self._clock.now else []
-        if event.retrospective or (event.job and self._counts[event.kind] % EVENTS_AN_ARRAY_REVIEW):
-            return output
-        return output + self._jobs.publisher.review_array()
+        is_passed = event.job and (event.kind == "submitted" or self._counts[event.kind] % EVENTS_AN_ARRAY_REVIEW)
+        return output if event.retrospective or is_passed else output + self._jobs.publisher.review_array()
 
     def _rewind(self) -> None:
         for part in (self._forecaster, self._trends):
             part.rewind(self._clock.now)
         self._jobs.rewind()
 
-    def _follow(self, event: Event, job: Job, entry: OpenJob | None) -> Output:
+    def _follow(self, event: Event, job: Job, entry: OpenJob | None, like: Sequence[str]) -> Output:
         is_history = self._clock.is_history(event)
         output = [] if is_history else self._advance(event)
         if entry and entry.key not in self._store.jobs:  # it has just expired
             entry = self._store.find(job)
         if entry or not (event.script or event.deck):  # texts count when a job is first seen
-            return output + self._jobs.follow(event, job, entry, is_history=is_history)
+            return output + self._jobs.follow(event, job, entry, like, is_history=is_history)
         with self._forecaster.features.texts.read(job, Texts(event.script, event.deck), strict=False) as job:
-            return output + self._jobs.follow(event, job, None, is_history=is_history)
+            return output + self._jobs.follow(event, job, None, like, is_history=is_history)
 
     def _apply_release(self, release: Release, weights: bytes | None) -> None:
         refit = self._forecaster.refits.get(release.model)
@@ -173,8 +187,8 @@ class Intake:
         except ValueError as error:
             raise RecordError(f"the release for {release.model} can't be used: {error}") from None
 
-    def _count(self, event: Event, counter: str | None = None) -> None:
-        self._counts[counter or event.kind] += 1
+    def _count(self, event: Event, counter: str | None = None, events: int = 1) -> None:
+        self._counts[counter or event.kind] += events
         if event.source is not None and event.sequence is not None:
             self._sources(event).put(event.source, event.sequence, MAX_SOURCES)
 

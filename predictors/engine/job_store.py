@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from msgspec import Struct, field
@@ -106,6 +106,15 @@ class JobStore(Struct, dict=True):
 
     def is_closed(self, job: Job) -> bool:
         return job.key in self.closed
+
+    def can_open_all(self, jobs: Sequence[Job]) -> bool:
+        """Whether there is plenty of room for these jobs, and none is known or among them twice."""
+        ids, keys = {job.job_id for job in jobs}, [job.key for job in jobs]
+        return (
+            len(ids) == len(jobs) <= MAX_OPEN_JOBS * (1 - RESERVED_SHARE) - len(self.jobs)
+            and all(table.keys().isdisjoint(ids) for table in (self._latest, self.views))
+            and all(table.keys().isdisjoint(keys) for table in (self.jobs, self.closed, self.expired))
+        )
 
     def open(self, entry: OpenJob) -> None:
         before = self._latest.get(entry.request.job_id)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from erelong_protocol.records import FAILED_STATES, Job
 from predictors.engine.clock import Clock
@@ -27,18 +28,19 @@ class Learner:
         self._forecaster, self._clock = forecaster, clock
         self._samples = {target: trends.outcomes[target.name].sample for target in THRESHOLDS}
 
-    def predicted(self, entry: OpenJob, prediction: JobPrediction, *, is_first: bool) -> None:
-        """Note that a job was forecast. From now on its age is a lower bound on its outcome."""
+    def predicted(self, entries: Sequence[OpenJob], prediction: JobPrediction, *, is_first: bool) -> None:
+        """Note that like jobs were forecast. From now on their age is a lower bound on their outcome."""
         forecaster, now = self._forecaster, self._clock.for_models
-        if entry.older:
+        if entries[0].older:
             return
-        if is_first and entry.unseen:  # a like job has shown its attributes and its texts
-            forecaster.features.queue.activity.submitted(entry.scopes.keys, now)
-        elif is_first:
+        entry = next((one for one in entries if one.teaches), None)
+        if is_first and (others := len(entries) - (entry is not None)):  # it shows their attributes and their texts
+            forecaster.features.queue.activity.submitted(entries[0].scopes.keys, now, others)
+        if entry is None:
+            return
+        if is_first:
             forecaster.features.submit(entry.request, entry.scopes, now)
             forecaster.request_defaults.add(entry.request, entry.scopes)
-        if not entry.teaches:
-            return
         if entry.started_at is not None:
             self._begin(entry, prediction, RUNTIME, entry.started_at)
         elif entry.queued_at is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from erelong_protocol.records import OPEN_STATES, Event, Job, Outcome
 from predictors.engine.clock import MAX_STEP
 from predictors.engine.forecaster import Forecaster
 from predictors.engine.learning import Learner
-from predictors.engine.open_job import OpenJob
+from predictors.engine.open_job import Forecasts, OpenJob
 from predictors.engine.progress import WorkProgress
 from predictors.engine.publishing import Output, Publisher
 from predictors.engine.remaining import RemainingWait
@@ -70,12 +71,18 @@ class Lifecycle:
                 output += self.publisher.issue(entry, event.retrospective, aged=True)
                 if entry.started_at is None and entry.queued_at is not None:
                     self._store.review_at(entry, clock.now + UPDATE_GAP)
-            self.publisher.set_timer(entry, clock.now)
+            self.publisher.set_timers((entry,))
             self._store.pack()
         return output
 
-    def follow(self, event: Event, job: Job, entry: OpenJob | None, *, is_history: bool) -> Output:
-        """Move a job on to the state that an event reports, which must be new."""
+    def room_behind(self, job: Job) -> int:
+        """How many more tasks can share the forecast that this task has just been given."""
+        last = self._store.jobs.get(self._facts.sharing.key)
+        is_shared = last and last.request.job_id == job.job_id and self._batches.is_task(last)
+        return self._facts.sharing.left if is_shared else 0
+
+    def follow(self, event: Event, job: Job, entry: OpenJob | None, like: Sequence[str], *, is_history: bool) -> Output:
+        """Move a job on to the state that an event reports, which must be new. `like` are tasks submitted with it."""
         if (entry := entry or self._admit(job, event, is_history)) is None:
             return []
         entry.older &= is_history
@@ -95,20 +102,23 @@ class Lifecycle:
             needs_forecast = self._hold(entry, job, event)
         else:
             needs_forecast = self._enqueue(entry, job, event)
+        entries = [entry, *self._open_like(entry, like)]
         if entry.older:
             # Its end most likely follows, so it takes no room in the queue unless it is still open after that history.
-            self._store.set_timer(entry, 0)
-            return [] if event.retrospective or entry.forecast else self.publisher.forecast(entry, event.retrospective)
+            for one in entries:
+                self._store.set_timer(one, 0)
+            is_silent = event.retrospective or entry.forecast
+            return [] if is_silent else self.publisher.forecast(entries, event.retrospective)
         has_changed, needs_forecast = (
             needs_forecast or entry.job is not before,
             needs_forecast or entry.prediction is None,
         )
         if entry.started_at is not None and (needs_forecast or event.kind == "started"):
             self.publisher.count_as_running(entry)
-        output = self.publisher.forecast(entry, event.retrospective) if needs_forecast else []
-        if has_changed:
-            self.learner.observed(entry, entry.job, is_predicted=needs_forecast)
-        self.publisher.set_timer(entry, self._clock.now)
+        output = self.publisher.forecast(entries, event.retrospective) if needs_forecast else []
+        for one in entries if has_changed else ():
+            self.learner.observed(one, one.job, is_predicted=needs_forecast)
+        self.publisher.set_timers(entries)
         return output
 
     def take_facts(self, event: Event) -> Output:
@@ -132,8 +142,8 @@ class Lifecycle:
             is_closed = self._queue.is_closed(entry.request.partition)
             if entry.job.state == "pending" and entry.forecast and is_closed != (entry.queued_at is None):
                 self._requeue(entry, self._clock.now)
-                output += self.publisher.forecast(entry, event.retrospective)
-                self.publisher.set_timer(entry, self._clock.now)
+                output += self.publisher.forecast((entry,), event.retrospective)
+                self.publisher.set_timers((entry,))
         return output
 
     def rewind(self) -> None:
@@ -172,6 +182,12 @@ class Lifecycle:
         if event.kind in ("started", "ended"):
             entry.queued_at = job.submit_time if job.eligible_time is None else job.eligible_time
         return entry
+
+    def _open_like(self, entry: OpenJob, job_ids: Sequence[str]) -> Iterator[OpenJob]:
+        for job_id in job_ids:
+            self._store.open(task := entry.copy(job_id, Forecasts()))
+            self._batches.add(task, self._clock.for_models)
+            yield task
 
     def _make_room(self, job: Job) -> bool:
         """Stale jobs give way, or else a source that misses ends would keep new jobs out for months."""
@@ -239,7 +255,7 @@ class Lifecycle:
             self.publisher.count_as_running(entry)
         elif entry.queued_at is not None:
             self._requeue(entry, self._clock.now)
-        return self.publisher.forecast(entry, retrospective)
+        return self.publisher.forecast((entry,), retrospective)
 
     def _start(self, entry: OpenJob, job: Job, time: float) -> None:
         entry.started_at = time

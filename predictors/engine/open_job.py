@@ -141,13 +141,11 @@ class OpenJob(JobFacts, gc=True):
         if own.scores or own.questions or own.finishes:
             self.stored = replace(own, prediction=lent.prediction, scored=lent.forecast_for(self), update=None)
 
-    def copy(self, job_id: str) -> OpenJob:
-        """Another job that is just like this one, with its first forecast and the same prediction."""
-        if (lent := self.lend()) is None:
-            raise ValueError(f"job {self.key} has no forecast for job {job_id} to share")
+    def copy(self, job_id: str, stored: Forecasts | Borrowed) -> OpenJob:
+        """Another job that is just like this one."""
         request = replace(self.request, job_id=job_id)
         job = request if self.job is self.request else replace(self.job, job_id=job_id)
-        return replace(self, key=request.key, request=request, job=job, stored=lent)
+        return replace(self, key=request.key, request=request, job=job, stored=stored)
 
     def pack(self, unpacked: LruDict[str, OpenJob]) -> None:
         """A prediction that is shared is small for each job already, and a packed copy would not be."""

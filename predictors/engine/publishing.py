@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from erelong_protocol.records import ArrayUpdate, Forecast, Job, Outcome
@@ -35,34 +37,47 @@ class Publisher:
         self._store, self._clock, self._counts, self._batches = facts.jobs, facts.clock, facts.counts, facts.batches
         self._learner, self._remaining, self._work = learner, remaining, work
 
-    def forecast(self, entry: OpenJob, retrospective: bool) -> Output:
-        """Forecast a job from the cluster's present state. This is the forecast that it will be scored on."""
-        sharing, now = self._facts.sharing, self._clock.for_models
-        is_first, waits, last = entry.prediction is None, entry.started_at is None and not entry.older, sharing.key
-        if not is_first:
+    def forecast(self, entries: Sequence[OpenJob], retrospective: bool) -> Output:
+        """Forecast one job, or several new ones that are alike. This is the forecast that each will be scored on."""
+        sharing, entry, last = self._facts.sharing, entries[0], self._facts.sharing.key
+        if not (is_first := entry.prediction is None):
             self._learner.discard(entry)
             if entry.started_at is None:
-                self._features.leave(entry.key, now, is_last=False)
-        if lent := sharing.take(entry, self._store, self._clock.now, retrospective=retrospective):
-            entry.borrow(lent)
+                self._features.leave(entry.key, self._clock.for_models, is_last=False)
+        lent, count = sharing.take(entries, self._store, self._clock.now, retrospective=retrospective)
+        taken, rest = entries[:count], entries[count:]
         prediction = lent.prediction if lent else self._predict(entry, sharing.begin_stretch())
-        entry.teaches = sharing.is_middle(prediction.jobs)
-        entry.unseen = not entry.teaches and (entry.unseen or is_first)
-        if is_first and entry.teaches:
+        waits = entry.started_at is None and not entry.older
+        review = self._clock.now + UPDATE_GAP if waits and not self._batches.is_task(entry) else None
+        middle = sharing.middle_of(prediction.jobs, count)
+        for place, one in enumerate(taken):
+            if lent:
+                one.borrow(lent)
+            one.teaches, one.unseen = place == middle, place != middle and (one.unseen or is_first)
+            self._store.review_at(one, review)
+        if is_first and 0 <= middle < count:
             self._remaining.earn(PER_SUBMIT)
             self._work.earn()
-        is_reviewed = waits and not self._batches.is_task(entry)
-        self._store.review_at(entry, self._clock.now + UPDATE_GAP if is_reviewed else None)
-        self._learner.predicted(entry, prediction, is_first=is_first)
-        if waits and not (lent and self._features.enter_behind(entry.key, entry.request.job_id, last)):
-            stage: Stage = "held" if entry.queued_at is None else "waiting"
-            self._enter(entry, entry.request, entry.scopes, stage, entry.queued_at or entry.changed_at)
+        self._learner.predicted(taken, prediction, is_first=is_first)
+        if waits:
+            self._queue_up(taken, last if lent else None)
         if lent:
-            return self._count(entry, lent.forecast_for(entry))
-        output, own = self.issue(entry, retrospective, aged=entry.edited_running), entry.forecasts
-        if not entry.edited_running:
-            own.scored, own.update = own.update, None
-        return output
+            output = self._count(taken, [*map(lent.forecast_for, taken)])
+        else:
+            output, own = self.issue(entry, retrospective, aged=entry.edited_running), entry.forecasts
+            if not entry.edited_running:
+                own.scored, own.update = own.update, None
+        return output + self.forecast(rest, retrospective) if rest else output
+
+    def _queue_up(self, entries: Sequence[OpenJob], last: str | None) -> None:
+        """Count like jobs as waiting or held, if possible in the group of the `last` like one."""
+        while entries:
+            jobs, entry = ((one.key, one.request.job_id) for one in entries), entries[0]
+            if not (count := self._features.enter_behind(jobs, last) if last else 0):
+                stage: Stage = "held" if entry.queued_at is None else "waiting"
+                self._enter(entry, entry.request, entry.scopes, stage, entry.queued_at or entry.changed_at)
+                count = 1
+            last, entries = entries[count - 1].key, entries[count:]
 
     def _predict(self, entry: OpenJob, jobs: int) -> JobPrediction:
         """For a job, and for the like ones that follow it, so many `jobs` in all."""
@@ -84,12 +99,13 @@ class Publisher:
 
     def _publish(self, entry: OpenJob, forecast: Forecast) -> Output:
         entry.forecasts.update = forecast
-        return self._count(entry, forecast)
+        return self._count((entry,), [forecast])
 
-    def _count(self, entry: OpenJob, forecast: Forecast) -> Output:
-        entry.issued, entry.issued_at = entry.issued + 1, forecast.issued_at
-        self._counts["forecasts"] += 1
-        return [forecast]
+    def _count(self, entries: Sequence[OpenJob], forecasts: Output) -> Output:
+        for entry in entries:
+            entry.issued, entry.issued_at = entry.issued + 1, self._clock.now
+        self._counts["forecasts"] += len(entries)
+        return forecasts
 
     def _enter(self, entry: OpenJob, job: Job, scopes: Scopes, stage: Stage, since: float) -> None:
         runtimes = runtimes_of(entry.prediction) if entry.prediction else _NO_RUNTIMES
@@ -113,7 +129,7 @@ class Publisher:
             current = None if is_task else self.current(entry, retrospective=retrospective)
             if current and entry.forecast and has_moved(entry.forecast, current, entry.request.submit_time or 0):
                 output += self._publish(entry, current)
-                self.set_timer(entry, now)
+                self.set_timers((entry,))
         return output
 
     def review_array(self) -> Output:
@@ -143,6 +159,9 @@ class Publisher:
     def is_waiting_task(self, entry: OpenJob) -> bool:
         return entry.started_at is None and self._batches.is_task(entry)
 
-    def set_timer(self, entry: OpenJob, now: float) -> None:
-        due = expiry_of(entry) if self.is_waiting_task(entry) else next_due(entry, len(self._store))
-        self._store.set_timer(entry, max(due, now))
+    def set_timers(self, entries: Sequence[OpenJob]) -> None:
+        """Of jobs that are alike."""
+        first = entries[0]
+        due = expiry_of(first) if self.is_waiting_task(first) else next_due(first, len(self._store))
+        for entry in entries:
+            self._store.set_timer(entry, max(due, self._clock.now))

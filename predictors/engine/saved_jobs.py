@@ -58,14 +58,16 @@ class SavedJobs(Struct):
             if saved.shared is not None:
                 entry.forecasts.prediction = shared[saved.shared]
             yield entry
-            for job_id in saved.followers:
-                yield (entry := entry.copy(job_id))
+            if saved.followers:
+                if (lent := entry.lend()) is None:
+                    raise ValueError(f"job {entry.key} has no forecast for its followers to share")
+                yield from (entry.copy(job_id, lent) for job_id in saved.followers)
 
 
 def _can_follow(entry: OpenJob, own: Forecasts, first: OpenJob) -> bool:
     if own.prediction is not first.prediction or own.update or own.scores or own.questions or own.finishes:
         return False
-    if first.lend() is None:
+    if (lent := first.lend()) is None:
         return False
-    follower = first.copy(entry.request.job_id)
+    follower = first.copy(entry.request.job_id, lent)
     return astuple(follower)[:_FACTS] == astuple(entry)[:_FACTS] and follower.forecast == own.scored

@@ -6,9 +6,12 @@ middle. The stretches grow with the place: 1,000 tasks take 92 predictions, and 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 from msgspec.structs import replace
 
+from erelong_protocol.records import Event
 from predictors.engine.job_store import JobStore
 from predictors.engine.open_job import Borrowed, OpenJob
 
@@ -22,6 +25,15 @@ def stretch_at(place: int) -> int:
     return max(int(max(place - UNSHARED, 0) ** GROWTH), 1)
 
 
+def is_next_task(before: Event, event: Event) -> bool:
+    """Whether two events submit tasks of one array, and differ only in the task's id and a rising sequence."""
+    job, sequence = event.job, event.sequence
+    if not (event.kind == "submitted" and job and job.array_id and before.job):
+        return False
+    is_next = before.sequence == sequence if before.sequence is None or sequence is None else before.sequence < sequence
+    return is_next and replace(before, sequence=sequence, job=replace(before.job, job_id=job.job_id)) == event
+
+
 class Sharing(Struct):
     """`key` is the job that was forecast last, `place` how many like it came just before, and `left` how many more
     may share its prediction. It `has_borrowed` if it took the prediction of the job before.
@@ -32,29 +44,33 @@ class Sharing(Struct):
     left: int = 0
     has_borrowed: bool = False
 
-    def take(self, entry: OpenJob, store: JobStore, now: float, *, retrospective: bool) -> Borrowed | None:
-        """Count a job that is to be forecast, and return what it can share with the last one."""
+    def take(
+        self, entries: Sequence[OpenJob], store: JobStore, now: float, *, retrospective: bool
+    ) -> tuple[Borrowed | None, int]:
+        """For like jobs that are to be forecast: what the first so many share with the last one, or else `None, 1`."""
+        entry = entries[0]
         last, self.key, self.has_borrowed = store.jobs.get(self.key), entry.key, False
         if last is None or last is entry or not _became_alike(entry, last):
             self.place = self.left = 0
-            return None
-        self.place += 1
-        if not (self.left and (lent := last.lend())):
-            return None
-        scored = lent.scored
-        if scored.issued_at != now or scored.retrospective != retrospective or scored.revision != entry.issued:
-            return None
-        self.left, self.has_borrowed = self.left - 1, True
-        return lent
+            return None, 1
+        lent = last.lend() if self.left else None
+        wanted = now, retrospective, entry.issued
+        if not lent or (lent.scored.issued_at, lent.scored.retrospective, lent.scored.revision) != wanted:
+            self.place += 1
+            return None, 1
+        count = min(self.left, len(entries))
+        self.key, self.has_borrowed = entries[count - 1].key, True
+        self.place, self.left = self.place + count, self.left - count
+        return lent, count
 
     def begin_stretch(self) -> int:
         """For a job that gets a prediction of its own: for how many jobs that is, itself included."""
         self.left = stretch_at(self.place) - 1
         return self.left + 1
 
-    def is_middle(self, jobs: int) -> bool:
-        """Whether the latest job is the one that a prediction for so many was made for."""
-        return jobs - 1 - self.left == jobs // 2
+    def middle_of(self, jobs: int, count: int) -> int:
+        """The place, among the latest `count`, of the job that a prediction for so many `jobs` was made for."""
+        return jobs // 2 - (jobs - self.left - count)
 
 
 def _became_alike(entry: OpenJob, last: OpenJob) -> bool:

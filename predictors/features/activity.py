@@ -33,8 +33,8 @@ class Activity(Struct):
     def __post_init__(self) -> None:
         self.table.check_width(_JOBS + 1)
 
-    def submitted(self, keys: Indices, now: float) -> None:
-        _submitted(self.arrays, keys, now)
+    def submitted(self, keys: Indices, now: float, jobs: int = 1) -> None:
+        _submitted(self.arrays, keys, now, jobs)
 
     @property
     def arrays(self) -> TableArrays:
@@ -68,14 +68,15 @@ def _decay(row: Floats, now: float) -> None:
 
 
 @kernel
-def _submitted(table: TableArrays, keys: Indices, now: float) -> None:
-    for scope in range(SCOPES):
-        row = table[1][claim_row(table, keys[scope])]
-        _decay(row, now)
-        row[_GAP] = now - row[_SUBMIT_TIME] if row[_BURST] else math.nan
-        row[_BURST] = row[_BURST] + 1 if row[_GAP] <= BURST_GAP else 1
-        row[_SUBMIT_TIME] = now
-        row[_SUBMITS] += 1
+def _submitted(table: TableArrays, keys: Indices, now: float, jobs: int) -> None:
+    for _ in range(jobs):
+        for scope in range(SCOPES):
+            row = table[1][claim_row(table, keys[scope])]
+            _decay(row, now)
+            row[_GAP] = now - row[_SUBMIT_TIME] if row[_BURST] else math.nan
+            row[_BURST] = row[_BURST] + 1 if row[_GAP] <= BURST_GAP else 1
+            row[_SUBMIT_TIME] = now
+            row[_SUBMITS] += 1
 
 
 @routine

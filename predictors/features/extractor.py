@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple
@@ -171,11 +171,11 @@ class Features(Struct, dict=True):
             self.queue.enter(key, scopes, cpus, _expected(job, group.expected), since, now, stage == "running")
         self.workload.enter(key, group, now)
 
-    def enter_behind(self, key: str, job_id: str, other: str) -> bool:
-        """Count a waiting or held job with the like `other`, unless the scheduler tells them apart."""
-        if has_joined := self.workload.join(key, job_id, other):
-            self.queue.totals.add_like(key, other)
-        return has_joined
+    def enter_behind(self, jobs: Iterable[tuple[str, str]], other: str) -> int:
+        """Count jobs, by key and id, with the like `other`, until the scheduler tells one apart. Returns how many."""
+        keys = self.workload.join(jobs, other)
+        self.queue.totals.add_like(keys, other)
+        return len(keys)
 
     def leave(self, key: str, now: float, runtime: float | None = None, *, is_last: bool = True) -> None:
         """`runtime` is given for a job that has run to its end. One that is about to enter again is not `is_last`."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from itertools import count
 from typing import Literal
 
 import numpy as np
@@ -61,8 +63,8 @@ class Group(Struct):
     def expected(self) -> float:
         return max(math.exp(self.runtimes[_MEDIAN]) - RUNTIME.floor, 1.0)
 
-    def add(self, key: str) -> None:
-        self.members[key] = self.members[next(reversed(self.members))] + 1 if self.members else 0
+    def add(self, keys: Iterable[str]) -> None:
+        self.members.update(zip(keys, count(next(reversed(self.members.values()), -1) + 1)))
 
     def position(self, key: str) -> int:
         """How many members are ahead of one. Any that left from the middle are taken to have been spread evenly."""
@@ -81,9 +83,9 @@ class Group(Struct):
         finer = () if coarsely else (job.user, job.time_limit_seconds, round(math.log(self.expected)))
         self.kind = self.stage, job.partition, self.cpus, job.gpus, int(began), *finer
 
-    def learn_from_siblings(self, count: int, mean_log: float) -> None:
-        """Move the runtimes towards those of the array's tasks that have ended, `count` of them by now."""
-        weight = 1 / (1 + _PRIOR_SIBLINGS) if count == 1 else 0.5
+    def learn_from_siblings(self, ended: int, mean_log: float) -> None:
+        """Move the runtimes towards those of the array's tasks that have `ended`, so many by now."""
+        weight = 1 / (1 + _PRIOR_SIBLINGS) if ended == 1 else 0.5
         seen = runtimes_around(mean_log, _SIBLING_SCALE)
         self.runtimes = tuple(own + weight * (other - own) for own, other in zip(self.runtimes, seen, strict=True))
 

@@ -121,19 +121,20 @@ class Workload(Struct, dict=True):
         elif after := dependencies_of(group, self.row_of(group)):
             self._set_apart(after)
 
-    def join(self, key: str, job_id: str, other: str) -> bool:
-        """Put a job that is in no group behind the `other`. Returns whether that one's group was open to it."""
+    def join(self, jobs: Iterable[tuple[str, str]], other: str) -> list[str]:
+        """Put jobs that are in no group, by key and id, behind the `other`. Returns the keys of those that could."""
         group = self.groups.get(number := self._numbers.get(other, ""))
-        if (
-            not (group and group.joinable)
-            or job_id in self.queue_rows
-            or group.row_id not in (None, group.job.array_id)
-        ):
-            return False
-        group.add(key)
+        if not (group and group.joinable) or group.row_id not in (None, group.job.array_id):
+            return []
+        keys = []
+        for key, job_id in jobs:
+            if job_id in self.queue_rows:
+                break
+            self._numbers[key], self._keys[job_id] = number, (*self._keys.get(job_id, ()), key)
+            keys.append(key)
+        group.add(keys)
         self._recount(number)
-        self._numbers[key], self._keys[job_id] = number, (*self._keys.get(job_id, ()), key)
-        return True
+        return keys
 
     def leave(self, key: str, now: float, runtime: float | None = None, *, is_last: bool = True) -> None:
         """Take a job out. Its `runtime`, if it ran to its end, says how long the rest of its array will run."""
@@ -253,11 +254,11 @@ class Workload(Struct, dict=True):
                 if before := self._latest.get(group.kind):
                     self.groups[before].joinable = False
                 self._latest[group.kind] = number
-            group.add(key)
+            group.add((key,))
             self._write(number)
         else:
             joined = self.groups[number]
-            joined.add(key)
+            joined.add((key,))
             joined.moved_at = max(joined.moved_at, group.moved_at)
             self._recount(number)
         self._index(key, number)

@@ -10,12 +10,12 @@ from msgspec.structs import asdict, replace
 from erelong_protocol.records import MAX_SECONDS_AHEAD, Event, Forecast, Outcome, RecordError, Rejection, Site
 from erelong_protocol.scheduler_id import check_scheduler
 from erelong_protocol.settings import Settings
-from erelong_protocol.texts import FindTexts, attach
+from erelong_protocol.texts import FindTexts
 from predictors.engine.engine import Engine
 from predictors.training.request import TrainingRequest
 from streams.config import Config
 from streams.host.copies import Copier
-from streams.host.decoding import lines_of, may_hold_script, read_event, refuse_after
+from streams.host.decoding import may_hold_script, refuse_after, rows_of
 from streams.host.shard import Shard, ShardStats
 
 log = logging.getLogger(__name__)
@@ -71,17 +71,19 @@ class Clusters:
         *,
         trusted_time: bool = True,
     ) -> Iterator[Sequence[Output]]:
-        """Apply one JSON event, or several lines of them, and yield each one's output. A bad one is rejected.
+        """Apply one JSON event, or several lines of them, and yield each `Row`'s output. A bad one is rejected.
 
         With `trusted_time`, `arrived_at` is not from a producer's clock, and may set back an engine that is ahead.
         """
         shard = self.shard(shard_id)
         shard.stats.changed()
         rejected_before, quotable, settled = self.rejected, None, set[str]()
-        for number, line in lines_of(message):
+        for row in rows_of(message, arrived_at, texts or {}):
             self._between_events()
             try:
-                event = attach(read_event(line, arrived_at), texts) if texts else read_event(line, arrived_at)
+                if row.error:
+                    raise row.error
+                event = row.events[0]
                 engine = shard.engines.get(event.cluster)
                 # Such a producer sends no ticks, so the start of each message ends the batch before it.
                 if event.cluster not in settled and _is_third_party(event):
@@ -90,22 +92,23 @@ class Clusters:
                         engine.settle()
                 if arrived_at is not None:
                     _check_time(event, engine, arrived_at, trusted=trusted_time)
-                records = self._apply(event, shard_id, weights or {})
+                records = self._apply(row.events, shard_id, weights or {})
             except Exception as error:
                 # Even if the engine is at fault, stopping would not help: every restart would meet this event again.
                 reason = str(error) if isinstance(error, RecordError) else f"the engine failed on it: {error!r}"
                 quotable = not may_hold_script(message) if quotable is None else quotable
-                rejection = self.reject(f"{origin}, line {number}", reason, line if quotable else b"")
-                yield [rejection] if self.rejected - rejected_before <= MAX_REJECTIONS else []
+                for number, line in row.lines:
+                    rejection = self.reject(f"{origin}, line {number}", reason, line if quotable else b"")
+                    yield [rejection] if self.rejected - rejected_before <= MAX_REJECTIONS else []
             else:
                 yield [one for one in records if not one.retrospective] if self._config.skip_history else records
 
-    def _apply(self, event: Event, shard_id: int, weights: Weights) -> list[Forecast | Outcome]:
-        shard = self.shard(shard_id)
+    def _apply(self, events: Sequence[Event], shard_id: int, weights: Weights) -> list[Forecast | Outcome]:
+        shard, event = self.shard(shard_id), events[0]
         engine = shard.engines.get(event.cluster) or self._new_engine(event, shard_id)
         sha256 = event.release and event.release.sha256
         run = engine.run_of(event) if self.copier.shares(event.cluster) else None
-        records = engine.apply_decoded(event, weights.get((event.cluster, sha256)) if sha256 else None)
+        records = engine.apply_decoded(events, weights.get((event.cluster, sha256)) if sha256 else None)
         if self._config.start_from and event.cluster not in shard.engines:
             log.warning("%s starts cold: --start-from has nothing under that name.", event.cluster)
         shard.engines[event.cluster] = engine  # only now, so that a rejected event creates no cluster

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from erelong_protocol.codec import decode, encode
 from erelong_protocol.records import Event, RecordError
-from erelong_protocol.texts import detach
+from erelong_protocol.texts import attach, detach
+from predictors.engine.sharing import is_next_task
 
 MAX_EVENT_BYTES = 256 * 1024
 """An outcome repeats its job, and must still fit in a Kafka message."""
+
+MAX_ROW = 250
+"""The most tasks that an engine is given at once, since a question waits for them all."""
 
 MAX_DRIFT_SECONDS = 86_400
 """How far ahead of the real time a cluster's clock may get in small steps, as a simulation's does."""
@@ -35,6 +40,35 @@ def lines_of(message: bytes) -> list[tuple[int, bytes]]:
         except (msgspec.DecodeError, RecursionError):
             return lines
     return [(1, message)]
+
+
+class Row(NamedTuple):
+    """Lines that an engine takes at once: one event, or like tasks' submits. A bad line has an `error` and no event."""
+
+    lines: list[tuple[int, bytes]]
+    events: list[Event]
+    error: RecordError | None = None
+
+
+def rows_of(message: bytes, arrived_at: float | None, texts: Mapping[str, str]) -> Iterator[Row]:
+    """A message's events, with those of their `texts` that are at hand."""
+    row = None
+    for line in lines_of(message):
+        try:
+            event = attach(read_event(line[1], arrived_at), texts)
+        except RecordError as error:
+            following = Row([line], [], error)
+        else:
+            if row and 0 < len(row.events) < MAX_ROW and is_next_task(row.events[-1], event):
+                row.lines.append(line)
+                row.events.append(event)
+                continue
+            following = Row([line], [event])
+        if row:
+            yield row
+        row = following
+    if row:
+        yield row
 
 
 def read_event(line: bytes, arrived_at: float | None) -> Event:

@@ -1,12 +1,15 @@
 """Like jobs that share a prediction, and open jobs whose forecasts are packed."""
 
+import random
+
 import orjson
 import pytest
 from msgspec.structs import replace
 
+from erelong_protocol.facts import QueueRow
 from predictors.engine import job_store
 from predictors.engine.engine import Engine
-from predictors.engine.sharing import UNSHARED
+from predictors.engine.sharing import UNSHARED, is_next_task
 from tests.predictors.support import (
     BASE,
     START,
@@ -85,6 +88,55 @@ def test_a_restart_in_the_middle_of_an_array_changes_nothing(engine, cut):
     restored = Engine.restore(through_json(engine.snapshot()))
     assert run(events[cut:], restored) == run(events[cut:], engine)
     assert restored.snapshot() == engine.snapshot()
+
+
+def numbered(events):
+    return [replace(one, source="log", sequence=number) for number, one in enumerate(events)]
+
+
+def queue_row(job_id):
+    return event("queue", LATER, queue=(QueueRow(job_id=job_id, priority=5),))
+
+
+ROWS = {
+    "plain": lambda tasks: tasks,
+    "numbered": numbered,
+    "read again": lambda tasks: numbered(tasks)[:170] + numbered(tasks),
+    "a task twice": lambda tasks: [*tasks[:200], tasks[198], *tasks[200:]],
+    "a task that is open": lambda tasks: [tasks[210], event("tick", LATER), *tasks],
+    "a task that has ended": lambda tasks: [event("ended", LATER, replace(tasks[210].job, state="cancelled")), *tasks],
+    "a task that the queue lists": lambda tasks: [event("tick", LATER), queue_row("99_210"), *tasks],
+    "another user's array id": lambda tasks: submits(2, user="other") + tasks[2:],
+    "held": lambda tasks: submits(len(tasks), state="held"),
+    "no submit time": lambda tasks: submits(len(tasks), submit_time=None),
+    "a script": lambda tasks: [replace(one, script="#!/bin/sh\nsrun fit\n") for one in tasks],
+    "older history": lambda tasks: [event("tick", LATER), *events_of(array(98, 1, LATER + 9 * 86400)), *tasks],
+    "more than there is room for": lambda tasks: submits(2 * len(tasks)),
+}
+
+
+@pytest.mark.parametrize("case", ROWS)
+def test_tasks_that_are_applied_together_give_what_they_would_one_by_one(learned, monkeypatch, case):
+    monkeypatch.setattr(job_store, "MAX_OPEN_JOBS", 500)
+    events, rows, rng = ROWS[case](submits(300)), [], random.Random(case)
+    for one in events:
+        if not (rows and is_next_task(rows[-1][-1], one) and rng.random() > 0.02):
+            rows.append([])
+        rows[-1].append(one)
+    together, singly = Engine.restore(learned), Engine.restore(learned)
+    assert len(rows) < len(events) / 10
+    assert [record for row in rows for record in together.apply_decoded(row)] == run(events, singly)
+    assert together.snapshot() == singly.snapshot()
+
+
+@pytest.mark.parametrize(
+    "change", [{"sequence": 0}, {"sequence": None}, {"time": LATER + 1}, {"kind": "held"}, {"source": "other"}]
+)
+def test_an_event_that_differs_in_more_than_its_task_is_applied_by_itself(change):
+    first, second = numbered(submits(2))
+    assert is_next_task(first, second)
+    assert not is_next_task(first, replace(second, **change))
+    assert not is_next_task(first, replace(second, job=replace(second.job, cpus=7)))
 
 
 def test_a_repeated_task_is_no_new_one(engine):

@@ -8,7 +8,7 @@ from connectors.kafka.topics import Topics
 from erelong_protocol.codec import encode
 from erelong_protocol.records import Forecast, Rejection
 from streams.host.clusters import MAX_CLUSTERS, MAX_REJECTIONS, Clusters
-from streams.host.decoding import MAX_EVENT_BYTES, releases_in
+from streams.host.decoding import MAX_EVENT_BYTES, MAX_ROW, releases_in
 from streams.host.engine_thread import EngineThread
 from streams.worker.output import Unsent, to_producer_records
 from tests.streams.inputs import config_in, submitted
@@ -180,3 +180,21 @@ def test_time_may_creep_ahead_but_not_jump_and_comes_back_with_an_event_on_time(
     engine = clusters.served()["sim"]
     assert [view.job.job_id for view in engine.open_jobs()] == ["on time", "step 240", "on time again"]
     assert engine.now <= NOW + 240
+
+
+def task(number, time=NOW):
+    event = json.loads(submitted(f"7_{number}", time))
+    return json.dumps(event | {"job": event["job"] | {"array_id": "7"}}).encode()
+
+
+def test_an_arrays_tasks_are_applied_in_rows_that_end_at_a_bad_line(clusters):
+    message = b"\n".join([*map(task, range(MAX_ROW + 10)), b"{", *map(task, range(1000, 1005))])
+    steps = list(clusters.apply_each(message, NOW, "here"))
+    assert [len(outputs) for outputs in steps] == [MAX_ROW, 10, 1, 5]
+    assert steps[2][0].origin == f"here, line {MAX_ROW + 11}"
+
+
+def test_each_task_of_a_row_that_is_refused_has_its_rejection(clusters):
+    rejections = clusters.apply(b"\n".join(task(number, NOW + 3600) for number in range(3)), NOW, "here")
+    assert [one.origin for one in rejections] == [f"here, line {number}" for number in (1, 2, 3)]
+    assert [json.loads(one.text)["job"]["job_id"] for one in rejections] == ["7_0", "7_1", "7_2"]
