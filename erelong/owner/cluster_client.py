@@ -13,11 +13,15 @@ from erelong_protocol.records import JobView
 
 @dataclass(frozen=True)
 class FeedStatus:
-    """`as_of` is the time of the cluster's latest event. `doubt` says why its forecasts may be out of date."""
+    """`as_of` is the time of the cluster's latest event. `doubt` says why its forecasts may be out of date.
+
+    It `has_refused` if there was ever no room for a job.
+    """
 
     cluster: str
     as_of: float
     doubt: str | None
+    has_refused: bool
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class ClusterClient:
             doubt = f"the feed is stale: erelong last heard from {cluster} {words.duration(age)} ago"
         elif not overview.ready:
             doubt = "the service is still catching up"
-        return FeedStatus(cluster, as_of, doubt)
+        return FeedStatus(cluster, as_of, doubt, overview.clusters[cluster].refused > 0)
 
     def open_jobs(self, cluster: str, *, user: str | None = None, array_id: str | None = None) -> list[JobView]:
         """All of them, oldest first. One may be missed if others end meanwhile."""

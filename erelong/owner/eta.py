@@ -130,7 +130,7 @@ def look_up(
         asker = rights.user  # which may differ at the far end of a tunnel
     if job_id is not None:
         job_id = match[match.lastindex or 0] if (match := _AS_PRINTED.fullmatch(job_id.strip())) else job_id.strip()
-        views, progress = _find(service, cluster, job_id, every_job)
+        views, progress = _find(service, feed, job_id, every_job)
     elif rights.pseudonyms and rights.jobs == "all":
         raise ClientError(f"{cluster} sends pseudonyms, so erelong can't tell which jobs are yours. Name a job.")
     else:
@@ -174,8 +174,10 @@ def _next_of_steps(service: ClusterClient, progress: Progress) -> list[JobView]:
     return [view for one in ids[:MAX_REASONS] if (view := _if_known(service.client.job, progress.cluster, one))]
 
 
-def _find(service: ClusterClient, cluster: str, job_id: str, every_job: bool) -> tuple[list[JobView], Progress | None]:
-    client = service.client
+def _find(
+    service: ClusterClient, feed: FeedStatus, job_id: str, every_job: bool
+) -> tuple[list[JobView], Progress | None]:
+    client, cluster = service.client, feed.cluster
 
     def under(*ids: str) -> list[JobView]:
         return [view for each in ids if (view := _if_known(client.job, cluster, each))][:1]
@@ -194,9 +196,10 @@ def _find(service: ClusterClient, cluster: str, job_id: str, every_job: bool) ->
         found = [view for view in plain if (view.job.user, view.job.submit_time) in leaders]
     if not found:
         whose = "" if client.rights(cluster).jobs == "all" else " that you may see"
+        full = " The cluster has had more open jobs than erelong can follow, so it may have been refused."
         raise ClientError(
             f"erelong knows no job {job_id} on {cluster}{whose}. A new job takes a few seconds to show, "
-            "and one that has ended is soon forgotten.",
+            f"and one that has ended is soon forgotten.{full if feed.has_refused else ''}",
             404,
         )
     return found, progress

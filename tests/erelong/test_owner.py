@@ -1,5 +1,6 @@
 """`erelong eta` and `erelong advise` against a real service. tests/live/ adds the real schedulers."""
 
+import asyncio
 import json
 import re
 import shlex
@@ -25,8 +26,11 @@ from erelong.owner.reasons import in_words, is_blocked
 from erelong.owner.write_back import is_material
 from erelong_protocol.codec import encode
 from erelong_protocol.records import Event
+from predictors.engine import job_store
 from tests.erelong.owners import GIB, event, history, request, workflow_history
 from tests.processes import COMMAND, Running, erelong, eventually
+from tests.streams.services import event as submit_line
+from tests.streams.services import http_service, in_loop
 
 PAGE = (Path(__file__).parents[2] / "docs" / "job-owners.md").read_text().partition("\n## Write-back\n")[0]
 FILES = dict(re.findall(r"`([\w.]+)`:\n\n```(?:bash|ini|xml)\n(.*?)```", PAGE, re.S))
@@ -342,3 +346,16 @@ def test_only_a_material_change_is_worth_a_write():
     assert is_material(old, Annotation(None, old.end), 0)
     assert is_material(old, None, 0)
     assert not is_material(None, None, 0)
+
+
+@in_loop
+async def test_an_unknown_job_may_have_been_refused_only_where_there_was_no_room(monkeypatch):
+    monkeypatch.setattr(job_store, "MAX_OPEN_JOBS", 2)
+    async with http_service(submit_line("1"), submit_line("2")) as service:
+
+        async def told():
+            return str((await asyncio.to_thread(CliRunner().invoke, app, ["eta", "3", "--url", service.url])).exception)
+
+        assert (await told()).endswith("soon forgotten.")
+        await service.apply(submit_line("3"))
+        assert (await told()).endswith("so it may have been refused.")
