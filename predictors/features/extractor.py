@@ -100,6 +100,7 @@ _USUAL_RUNTIME = [COLUMN[f"runtime.{name}"] for name in ("exact.median", "user.m
 _TWINS = {target: COLUMN[f"{target.short}.twin.last"] for target in ESTIMATES}
 
 _NO_REQUESTS = dict.fromkeys(HISTORIES, (0.0, False))
+_UNKNOWN = (math.nan,) * len(HISTORIES)
 _BLANK = np.full(len(NAMES), math.nan)
 _EXACT = Scopes._fields.index("exact")
 _USUAL_SCALE, _DEFAULT_LOG = 0.3, RUNTIME.log(DEFAULT_RUNTIME)
@@ -206,7 +207,7 @@ class Features(Struct, dict=True):
             self.bounds.learn(scopes.keys.item(_EXACT), job, wait, now)
         known = outcomes | {_PROMPT: wait} if wait is not None and wait < _PROMPT_BELOW else outcomes
         ending = now, now if job.submit_time is None else float(job.submit_time), failed
-        self._histories.learn(scopes, _requests(job), np.array([*map(known.get, HISTORIES)], float), ending)
+        self._histories.learn(scopes, _requests(job), np.array([*map(known.get, HISTORIES, _UNKNOWN)], float), ending)
         for target, actual in outcomes.items() if job.attributes else ():
             if target is RUNTIME:
                 self.attributes.learn(self._attributes_of(job), RUNTIME.log(actual))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from itertools import count
 from typing import Literal
 
 import numpy as np
@@ -64,7 +63,9 @@ class Group(Struct):
         return max(math.exp(self.runtimes[_MEDIAN]) - RUNTIME.floor, 1.0)
 
     def add(self, keys: Iterable[str]) -> None:
-        self.members.update(zip(keys, count(next(reversed(self.members.values()), -1) + 1)))
+        members = self.members
+        for number, key in enumerate(keys, members[next(reversed(members))] + 1 if members else 0):
+            members[key] = number
 
     def position(self, key: str) -> int:
         """How many members are ahead of one. Any that left from the middle are taken to have been spread evenly."""
@@ -83,9 +84,9 @@ class Group(Struct):
         finer = () if coarsely else (job.user, job.time_limit_seconds, round(math.log(self.expected)))
         self.kind = self.stage, job.partition, self.cpus, job.gpus, int(began), *finer
 
-    def learn_from_siblings(self, ended: int, mean_log: float) -> None:
-        """Move the runtimes towards those of the array's tasks that have `ended`, so many by now."""
-        weight = 1 / (1 + _PRIOR_SIBLINGS) if ended == 1 else 0.5
+    def learn_from_siblings(self, count: int, mean_log: float) -> None:
+        """Move the runtimes towards those of the array's tasks that have ended, `count` of them by now."""
+        weight = 1 / (1 + _PRIOR_SIBLINGS) if count == 1 else 0.5
         seen = runtimes_around(mean_log, _SIBLING_SCALE)
         self.runtimes = tuple(own + weight * (other - own) for own, other in zip(self.runtimes, seen, strict=True))
 
