@@ -5,7 +5,6 @@ import lzma
 import pkgutil
 import random
 import re
-import tarfile
 from collections import Counter
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from erelong.surrogate.tables import read_runs
 from predictors.surrogate.batch import Run, Times
 from predictors.surrogate.calibration import calibrate
 from predictors.surrogate.options import TrainingOptions
+from tests.archives import unpack
 from tests.erelong.dcsim import platform_text, run_text, workload_text
 from tests.processes import erelong
 
@@ -306,8 +306,7 @@ def test_a_damaged_model_is_refused(folder, tmp_path, damage, message):
 
 @pytest.mark.parametrize(("name", "flags"), [("plain", []), ("ordered", ["--start-order"])])
 def test_a_model_of_version_1_predicts_what_it_did(tmp_path, name, flags):
-    with tarfile.open(DATA / "surrogate-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack(DATA / "surrogate-1.tar.xz", tmp_path)
     found = rows_of(command("predict", tmp_path / "jobs.csv", "--model", tmp_path / name, *flags).stdout)
     expected = rows_of((tmp_path / f"{name}.csv").read_text())
     for time in ("job.start", "job.end", "job.computetime", "infiles.transfertime", "outfiles.transfertime"):

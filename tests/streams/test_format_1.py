@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-import tarfile
 from contextlib import closing
 
 import pytest
@@ -13,6 +12,7 @@ from erelong_protocol.texts import digest
 from streams.checkpoints import format
 from streams.host.clusters import Clusters
 from streams.host.script_store import TextStore
+from tests.archives import unpack
 from tests.processes import ENVIRONMENT, erelong
 from tests.streams.inputs import MEMBERS, READING, config_in, read_lines, submitted
 from tests.streams.pipeline import Pipeline, home
@@ -24,8 +24,7 @@ ALL_ENDED = {"submitted": JOBS, "started": JOBS, "ended": JOBS, "outcomes": JOBS
 
 @pytest.fixture
 def old(tmp_path):
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(tmp_path / "old", filter="data")
+    unpack(ARCHIVE, tmp_path / "old")
     with closing(sqlite3.connect(tmp_path / "old/serve/scripts.sqlite")) as scripts, scripts:
         scripts.execute("UPDATE texts SET sent_at = 1e11")  # or they would have expired by now
     return tmp_path / "old"
