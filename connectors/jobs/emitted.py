@@ -108,8 +108,8 @@ class EmittedState(Struct, dict=True):
         return events
 
     def _news_of(self, attempt: JobAttempt, context: Context) -> News:
-        """`news_of`, with a cache of one: each task of a range has the same, but for its id."""
-        last = self._last
+        """`news_of`, with a cache of one: each waiting task of an array has the same, but for its id."""
+        last, attempt = self._last, replace(attempt, line=0)
         if not (last and last[1] == context and last[0].renamed(attempt.job.job_id) == attempt):
             last = self._last = attempt, context, news_of(attempt, context)
         return last[2]

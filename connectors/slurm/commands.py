@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from connectors.io.subprocess import CommandError, CommandRunner
-from connectors.io.text import decode_text
+from connectors.io.text import decode_lines
 
 DELIMITER = f"~{secrets.token_hex(4)}~"
 """Ends each field. Slurm escapes nothing, so a job's name could forge a row with any delimiter that is known."""
@@ -43,8 +43,8 @@ def squeue_format(fields: Iterable[str]) -> str:
 def rows(output: IO[bytes], width: int) -> Iterator[list[str]]:
     """The rows of output in which `DELIMITER` ends each field. One may span several lines."""
     text = ""
-    for line in output:
-        text += decode_text(line)
+    for _, line in decode_lines(output):
+        text += line
         if text.count(DELIMITER) >= width:
             *values, rest = text.split(DELIMITER)
             if len(values) != width or rest.strip():
