@@ -108,9 +108,10 @@ class EmittedState(Struct, dict=True):
         return events
 
     def _news_of(self, attempt: JobAttempt, context: Context) -> News:
-        """`news_of`, with a cache of one: each waiting task of an array has the same, but for its id."""
+        """`news_of`, with a cache of one: like tasks of an array have the same, but for their ids."""
         last, attempt = self._last, replace(attempt, line=0)
-        if not (last and last[1] == context and last[0].renamed(attempt.job.job_id) == attempt):
+        job = attempt.job
+        if not (job.array_id and last and last[1] == context and last[0].renamed(job.job_id) == attempt):
             last = self._last = attempt, context, news_of(attempt, context)
         return last[2]
 

@@ -49,7 +49,8 @@ def admin_client(brokers: Brokers, failure: str) -> Iterator[KafkaAdminClient]:
         try:
             yield admin
         except RetriableError as error:  # Kafka lists a broker before it listens, and for a while after it has died
-            raise NotReadyError(f"{failure} ({error}). A broker is starting, or down.") from None
+            causes = "A broker is starting or down, or its advertised.listeners can't be reached from here."
+            raise NotReadyError(f"{failure} ({error}). {causes}") from None
 
 
 @contextmanager

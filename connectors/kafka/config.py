@@ -20,7 +20,7 @@ class BrokerError(Exception):
 
 
 class NotReadyError(BrokerError):
-    """Kafka is there, but a broker that is needed is not yet."""
+    """Kafka answers, but a broker that is needed is missing or does not. That may pass."""
 
 
 class RefusedError(BrokerError):

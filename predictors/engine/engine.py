@@ -114,8 +114,15 @@ class Engine:
         return self._intake.apply((validate(event),), weights)
 
     def apply_decoded(self, events: Sequence[Event], weights: bytes | None = None) -> Output:
-        """`apply` for events that come from `decode`: one, or a row of which each `is_next_task` to the one before."""
+        """`apply` for events that come from `decode`: one, or as many as go `together`."""
         return self._intake.apply(events, weights)
+
+    def together(self, before: Event, events: Sequence[Event]) -> int:
+        """How many of these events can be applied in one step, with the same result as one by one.
+
+        `before` has just been applied, and each event `is_next_task` to the one before it.
+        """
+        return self._intake.together(before, events)
 
     def rewind(self, now: float) -> None:
         """Given the true time, set a clock that is ahead of it back, and drop the open jobs that are dated after it."""

@@ -45,18 +45,13 @@ class Intake:
         self._jobs, self._transfer = jobs, transfer
         self._store, self._clock, self._counts, self._trends = facts.jobs, facts.clock, facts.counts, facts.trends
 
-    def apply(self, events: Sequence[Event], weights: bytes | None) -> Output:
-        """One event, or a row of tasks' submits. The result is the same however a row is cut up."""
-        jobs = [job for event in events if (job := _job_of(event))] if len(events) > 1 else []
-        are_new = jobs and not self.is_repeat(events[0]) and self._store.can_open_all(jobs)
-        output, done = self._apply(events[:1], weights), 1
-        while done < len(events):
-            size = (are_new and self._jobs.room_behind(jobs[done - 1])) or 1
-            output += self._apply(events[done : done + size], weights)
-            done += size
-        return output
+    def together(self, before: Event, events: Sequence[Event]) -> int:
+        events = events[: self._jobs.room_behind(before.job) if before.job else 0]
+        if len(events) < 2 or self.is_repeat(events[0]):
+            return 1
+        return len(events) if self._store.can_open_all([job for job in map(_job_of, events) if job]) else 1
 
-    def _apply(self, events: Sequence[Event], weights: bytes | None) -> Output:
+    def apply(self, events: Sequence[Event], weights: bytes | None) -> Output:
         """Several events are of new tasks that share a prediction. Time and sequence move on to the last one's."""
         event = events[-1]
         if event.cluster != self._cluster:

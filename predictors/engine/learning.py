@@ -34,7 +34,8 @@ class Learner:
         if entries[0].older:
             return
         entry = next((one for one in entries if one.teaches), None)
-        if is_first and (others := len(entries) - (entry is not None)):  # it shows their attributes and their texts
+        if is_first and (others := len(entries) - (entry is not None)):
+            # Their attributes and texts are counted once, for the one that teaches.
             forecaster.features.queue.activity.submitted(entries[0].scopes.keys, now, others)
         if entry is None:
             return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import asdict, replace
 
@@ -15,7 +15,7 @@ from predictors.engine.engine import Engine
 from predictors.training.request import TrainingRequest
 from streams.config import Config
 from streams.host.copies import Copier
-from streams.host.decoding import may_hold_script, refuse_after, rows_of
+from streams.host.decoding import Row, may_hold_script, refuse_after, rows_of
 from streams.host.shard import Shard, ShardStats
 
 log = logging.getLogger(__name__)
@@ -71,14 +71,14 @@ class Clusters:
         *,
         trusted_time: bool = True,
     ) -> Iterator[Sequence[Output]]:
-        """Apply one JSON event, or several lines of them, and yield each `Row`'s output. A bad one is rejected.
+        """Apply one JSON event, or several lines of them, and yield each step's output. A bad one is rejected.
 
         With `trusted_time`, `arrived_at` is not from a producer's clock, and may set back an engine that is ahead.
         """
         shard = self.shard(shard_id)
         shard.stats.changed()
         rejected_before, quotable, settled = self.rejected, None, set[str]()
-        for row in rows_of(message, arrived_at, texts or {}):
+        for row in _steps(rows_of(message, arrived_at, texts or {}), shard):
             self._between_events()
             try:
                 if row.error:
@@ -188,6 +188,17 @@ class Clusters:
 
     def drop_shard(self, shard_id: int) -> None:
         del self._shards[shard_id]
+
+
+def _steps(rows: Iterable[Row], shard: Shard) -> Iterator[Row]:
+    """The rows, cut into what an engine takes at once. Each part must be applied before the next is asked for."""
+    for lines, events, error in rows:
+        done = 0
+        while done < len(lines):
+            engine = shard.engines.get(events[0].cluster) if done else None
+            end = done + (engine.together(events[done - 1], events[done:]) if engine else 1)
+            yield Row(lines[done:end], events[done:end], error)
+            done = end
 
 
 def _check_time(event: Event, engine: Engine | None, arrived_at: float, *, trusted: bool) -> None:

@@ -43,7 +43,7 @@ def lines_of(message: bytes) -> list[tuple[int, bytes]]:
 
 
 class Row(NamedTuple):
-    """Lines that an engine takes at once: one event, or like tasks' submits. A bad line has an `error` and no event."""
+    """One event, or the submits of like tasks, with their lines. A bad line has an `error` and no event."""
 
     lines: list[tuple[int, bytes]]
     events: list[Event]

@@ -21,7 +21,7 @@ T = TypeVar("T")
 class EngineThread:
     """Runs all work on the engines, which are not thread-safe and are too slow for an event loop.
 
-    Work runs in the order given. Read-only questions go first, and wait only for the `Row` that is being applied.
+    Work runs in the order given. Read-only questions go first, and wait only for the step that is being applied.
     """
 
     def __init__(self, config: Config) -> None:

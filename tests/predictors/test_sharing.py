@@ -1,6 +1,7 @@
 """Like jobs that share a prediction, and open jobs whose forecasts are packed."""
 
 import random
+from itertools import pairwise, takewhile
 
 import orjson
 import pytest
@@ -118,14 +119,17 @@ ROWS = {
 @pytest.mark.parametrize("case", ROWS)
 def test_tasks_that_are_applied_together_give_what_they_would_one_by_one(learned, monkeypatch, case):
     monkeypatch.setattr(job_store, "MAX_OPEN_JOBS", 500)
-    events, rows, rng = ROWS[case](submits(300)), [], random.Random(case)
-    for one in events:
-        if not (rows and is_next_task(rows[-1][-1], one) and rng.random() > 0.02):
-            rows.append([])
-        rows[-1].append(one)
+    events, rng = ROWS[case](submits(300)), random.Random(case)
     together, singly = Engine.restore(learned), Engine.restore(learned)
-    assert len(rows) < len(events) / 10
-    assert [record for row in rows for record in together.apply_decoded(row)] == run(events, singly)
+    output, done, steps = together.apply(events[0]), 1, 1
+    while done < len(events):
+        pairs = pairwise(events[done - 1 : done + rng.randint(1, 40)])
+        row = [one for _, one in takewhile(lambda pair: is_next_task(*pair), pairs)]
+        size = together.together(events[done - 1], row)
+        output += together.apply_decoded(events[done : done + size])
+        done, steps = done + size, steps + 1
+    assert (steps < len(events) - 100) == (case != "another user's array id")
+    assert output == run(events, singly)
     assert together.snapshot() == singly.snapshot()
 
 

@@ -7,8 +7,9 @@ import pytest
 from connectors.kafka.topics import Topics
 from erelong_protocol.codec import encode
 from erelong_protocol.records import Forecast, Rejection
+from predictors.engine.forecaster import Forecaster
 from streams.host.clusters import MAX_CLUSTERS, MAX_REJECTIONS, Clusters
-from streams.host.decoding import MAX_EVENT_BYTES, MAX_ROW, releases_in
+from streams.host.decoding import MAX_EVENT_BYTES, releases_in
 from streams.host.engine_thread import EngineThread
 from streams.worker.output import Unsent, to_producer_records
 from tests.streams.inputs import config_in, submitted
@@ -187,11 +188,22 @@ def task(number, time=NOW):
     return json.dumps(event | {"job": event["job"] | {"array_id": "7"}}).encode()
 
 
-def test_an_arrays_tasks_are_applied_in_rows_that_end_at_a_bad_line(clusters):
-    message = b"\n".join([*map(task, range(MAX_ROW + 10)), b"{", *map(task, range(1000, 1005))])
+def test_an_arrays_tasks_are_applied_in_few_steps_around_a_bad_line(clusters):
+    message = b"\n".join([*map(task, range(600)), b"{", *map(task, range(600, 1000))])
     steps = list(clusters.apply_each(message, NOW, "here"))
-    assert [len(outputs) for outputs in steps] == [MAX_ROW, 10, 1, 5]
-    assert steps[2][0].origin == f"here, line {MAX_ROW + 11}"
+    outputs = [one for step in steps for one in step]
+    assert outputs.pop(600).origin == "here, line 601"
+    assert [one.job_id for one in outputs] == [f"7_{number}" for number in range(1000)]
+    assert len(steps) < 200
+
+
+def test_a_fault_on_one_task_rejects_that_one_alone(clusters, monkeypatch):
+    def predict(self, job, *args, real=Forecaster.predict, **options):
+        return real(self, job, *args, **options) if job.job_id != "7_30" else 1 / 0
+
+    monkeypatch.setattr(Forecaster, "predict", predict)
+    outputs = clusters.apply(b"\n".join(map(task, range(100))), NOW, "here")
+    assert [type(one) for one in outputs] == [Forecast] * 30 + [Rejection] + [Forecast] * 69
 
 
 def test_each_task_of_a_row_that_is_refused_has_its_rejection(clusters):
