@@ -46,10 +46,10 @@ class Intake:
         self._store, self._clock, self._counts, self._trends = facts.jobs, facts.clock, facts.counts, facts.trends
 
     def together(self, before: Event, events: Sequence[Event]) -> int:
-        events = events[: self._jobs.room_behind(before.job) if before.job else 0]
+        events = events[: self._jobs.room_behind(job) if (job := _job_of(before)) else 0]
         if len(events) < 2 or self.is_repeat(events[0]):
             return 1
-        return len(events) if self._store.can_open_all([job for job in map(_job_of, events) if job]) else 1
+        return len(events) if self._store.can_open_all([*filter(None, map(_job_of, events))]) else 1
 
     def apply(self, events: Sequence[Event], weights: bytes | None) -> Output:
         """Several events are of new tasks that share a prediction. Time and sequence move on to the last one's."""

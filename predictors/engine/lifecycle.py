@@ -78,8 +78,8 @@ class Lifecycle:
     def room_behind(self, job: Job) -> int:
         """How many more tasks can share the forecast that this task has just been given."""
         last = self._store.jobs.get(self._facts.sharing.key)
-        is_shared = last and last.request.job_id == job.job_id and self._batches.is_task(last)
-        return self._facts.sharing.left if is_shared else 0
+        is_plain = last and last.issued == 1 and last.request == plausible(job.request())  # and not, say, requeued
+        return self._facts.sharing.left if last and is_plain and self._batches.is_task(last) else 0
 
     def follow(self, event: Event, job: Job, entry: OpenJob | None, like: Sequence[str], *, is_history: bool) -> Output:
         """Move a job on to the state that an event reports, which must be new. `like` are tasks submitted with it."""

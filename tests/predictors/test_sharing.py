@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from erelong_protocol.facts import QueueRow
+from erelong_protocol.texts import attach, detach
 from predictors.engine import job_store
 from predictors.engine.engine import Engine
 from predictors.engine.sharing import UNSHARED, is_next_task
@@ -110,7 +111,11 @@ ROWS = {
     "another user's array id": lambda tasks: submits(2, user="other") + tasks[2:],
     "held": lambda tasks: submits(len(tasks), state="held"),
     "no submit time": lambda tasks: submits(len(tasks), submit_time=None),
-    "a script": lambda tasks: [replace(one, script="#!/bin/sh\nsrun fit\n") for one in tasks],
+    "a script": lambda tasks: [attach(*detach(replace(one, script="#!/bin/sh\nsrun fit\n"))) for one in tasks],
+    "requeued tasks": lambda tasks: [
+        *(event("submitted", LATER - 9, replace(one.job, submit_time=LATER - 9)) for one in tasks[:160]),
+        *tasks,
+    ],
     "older history": lambda tasks: [event("tick", LATER), *events_of(array(98, 1, LATER + 9 * 86400)), *tasks],
     "more than there is room for": lambda tasks: submits(2 * len(tasks)),
 }
