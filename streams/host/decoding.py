@@ -47,7 +47,7 @@ class Row(NamedTuple):
 
     lines: list[tuple[int, bytes]]
     events: list[Event]
-    error: RecordError | None = None
+    error: Exception | None = None
 
 
 def rows_of(message: bytes, arrived_at: float | None, texts: Mapping[str, str]) -> Iterator[Row]:
@@ -56,7 +56,7 @@ def rows_of(message: bytes, arrived_at: float | None, texts: Mapping[str, str]) 
     for line in lines_of(message):
         try:
             event = attach(read_event(line[1], arrived_at), texts)
-        except RecordError as error:
+        except Exception as error:  # whatever it is, every restart would meet this line again
             following = Row([line], [], error)
         else:
             if row and 0 < len(row.events) < MAX_ROW and is_next_task(row.events[-1], event):
