@@ -33,10 +33,10 @@ TASKS = np.dtype(
         ("ready", "f8"),
         ("ready_slot", "i8"),
         ("end", "f8"),  # of the latest to end so far
-        ("lacking", "i8"),  # a counter that it last found short, and how much of it one job needs, or 0
-        ("needs", "f8"),
     ]
 )
+ACTIVE = np.dtype([("index", "u4"), ("lacking", "u4"), ("needs", "f8")])
+"""An item, which is passed over while a counter has less than it `needs`. That is infinite once all have started."""
 RELEASE = np.dtype([("counter", "i8"), ("amount", "f8"), ("slot", "i8"), ("next", "i8"), ("next_by_limit", "i8")])
 SECONDS, END_SLOT, LIMIT_SLOT = range(3)
 _END, _LIMIT, _WAKE = range(3)
@@ -45,7 +45,7 @@ _END, _LIMIT, _WAKE = range(3)
 class Run(NamedTuple):
     """A run's state. In each slot, `calendar` heads the linked lists of `releases` by end and by limit.
 
-    `active` lists the items that have jobs yet to start.
+    `active` lists the items that have jobs yet to start, and a few that no longer have.
     """
 
     waiting: Records
@@ -55,7 +55,7 @@ class Run(NamedTuple):
     counters: Records
     tasks: Records
     calendar: Indices
-    active: Indices
+    active: Records
 
 
 @routine
@@ -76,7 +76,8 @@ def simulate(
     Returns whether there were enough `releases`.
     """
     items, tasks, calendar = state.items, state.tasks, state.calendar
-    active, counters, remaining, count = state.active, state.counters, len(items), len(problem.holdings)
+    active, counters, count = state.active, state.counters, len(problem.holdings)
+    remaining = length = len(items)
     _begin(problem, state, releases, ends, starts)
     for slot in range(SLOTS):
         if slot and calendar[slot, _END] < 0 and calendar[slot, _WAKE] < 0:
@@ -85,16 +86,16 @@ def simulate(
         while at >= 0:
             state.counters[releases[at]["counter"]]["free"] += releases[at]["amount"]
             at = releases[at]["next"]
-        listed = planned = started = 0
-        for place in range(remaining):
-            index = active[place]
-            item, own = items[index], tasks[index]
-            if own["needs"] and counters[own["lacking"]]["free"] < own["needs"]:
+        listed = planned = 0
+        for place in range(length):
+            if counters[active[place]["lacking"]]["free"] < active[place]["needs"]:
                 continue
-            while _is_ready(own, slot) and own["started"] < item["count"] and _has_free(state, item, own, slot):
+            index = int(active[place]["index"])
+            item, own = items[index], tasks[index]
+            while _is_ready(own, slot) and _has_free(state, item, active[place], slot):
                 # Starts are reserved only now that a job could delay them, which most rounds never come to.
                 while listed < place and planned < MAX_RESERVATIONS:
-                    other, listed = active[listed], listed + 1
+                    other, listed = int(active[listed]["index"]), listed + 1
                     if _is_ready(tasks[other], slot) and tasks[other]["started"] < items[other]["count"]:
                         planned += _reserve(state, releases, other, slot)
                 room = _room(state, item, TIMES[slot], _SPARE)
@@ -107,13 +108,14 @@ def simulate(
                     if index == target:
                         return True
                     _release_dependents(problem.edges, state, index, slot)
-                    started += 1
+                    active[place]["needs"], remaining = math.inf, remaining - 1
+                    break
         for k in range(len(counters) if planned else 0):
             counters[k]["reserved_at"] = math.inf
-        if started:
-            remaining = _drop_started(state, remaining)
         if not remaining:
             break
+        if length > remaining + 4:
+            length = _drop_started(active[:length])
     return True
 
 
@@ -123,21 +125,21 @@ def _is_ready(own: Any, slot: int) -> bool:
 
 
 @routine
-def _has_free(state: Run, item: Any, own: Any, slot: int) -> bool:
+def _has_free(state: Run, item: Any, active: Any, slot: int) -> bool:
     """Whether one of an item's jobs has room. If a pool is short, the item is passed over until that has changed."""
     for k in range(item["needed"]):
         if state.counters[item["counters"][k]]["free"] + SLACK < item["amounts"][k]:
-            own["lacking"], own["needs"] = item["counters"][k], item["amounts"][k] - SLACK
+            active["lacking"], active["needs"] = item["counters"][k], item["amounts"][k] - SLACK
             return False
     return not item["pieces"] or _room(state, item, TIMES[slot], _FREE) > 0
 
 
 @routine
-def _drop_started(state: Run, remaining: int) -> int:
+def _drop_started(active: Records) -> int:
     kept = 0
-    for index in state.active[:remaining]:
-        state.active[kept] = index
-        kept += state.tasks[index]["started"] < state.items[index]["count"]
+    for place in range(len(active)):
+        active[kept] = active[place]
+        kept += active[place]["needs"] < math.inf
     return kept
 
 
@@ -153,9 +155,10 @@ def _begin(problem: Problem, state: Run, releases: Records, ends: Floats, starts
         end, limit = int(ends[holding["job"], END_SLOT]), int(ends[holding["job"], LIMIT_SLOT])
         _add_release(state.calendar, releases, count, holding["counter"], holding["amount"], end, max(limit, end))
     for index in range(len(state.items)):
-        own, state.active[index] = state.tasks[index], index
+        own, active = state.tasks[index], state.active[index]
+        active["index"], active["lacking"], active["needs"] = index, 0, -math.inf
         own["started"] = own["knot"] = own["prerequisites"] = 0
-        own["end"] = own["ready"] = own["needs"] = 0.0
+        own["end"] = own["ready"] = 0.0
         own["ready_slot"] = 0
         if state.items[index]["ready"]:
             _delay(state, index, state.items[index]["ready"], slot_after(state.items[index]["ready"]))
@@ -310,7 +313,7 @@ def _start(
     runtime = job["limit"] if number == BY_LIMITS else draw(job, 0.0, number, runs, salt, 1)
     # Where a step is longer than a job, several rounds of jobs follow each other within it.
     room = min(room, left, max(item["count"] // 8, 1))
-    rounds = min(max(int((TIMES[slot + 1] - time) / runtime), 1), (left + room - 1) // room)
+    rounds = min(max(int((TIMES[slot + 1] - time) / runtime), 1), (left + room - 1) // room) if left > room else 1
     begins = own["ready"] if slot == own["ready_slot"] else time
     first, own["started"] = own["started"], min(own["started"] + room * rounds, item["count"])
     for knot in range(own["knot"], KNOTS):

@@ -67,7 +67,7 @@ TIMES = _SCALE * (_GROWTH ** np.arange(SLOTS + 1) - 1)
 @routine
 def place_on_grid(seconds: float) -> float:
     """The fractional index in `TIMES`."""
-    return min(math.log1p(max(seconds, 0.0) / _SCALE) / math.log(_GROWTH), float(SLOTS))
+    return min(math.log(1 + max(seconds, 0.0) / _SCALE) / math.log(_GROWTH), float(SLOTS))
 
 
 @routine

@@ -103,7 +103,7 @@ def problem_of(
     """The problem for these `rows` of `waiting`."""
     numbered = np.empty(len(pools), np.int64)
     numbered.fill(0)
-    counters, count = np.empty(len(bins) * NODE_RESOURCES + len(rows) * MAX_POOLS, COUNTER), 0
+    counters, count = np.empty(len(bins) * NODE_RESOURCES + len(rows) * MAX_POOLS + 1, COUNTER), 0
     for one in bins:
         for total in one["totals"]:
             count = _add_counter(counters, count, total, True)
@@ -121,7 +121,7 @@ def problem_of(
                 item["counters"][item["needed"]] = numbered[pool] - 1
                 item["amounts"][item["needed"]] = min(job["amounts"][k], size if k < job["inferred"] else math.inf)
                 item["needed"] += 1
-    counters = counters[:count]
+    counters = counters[: _add_counter(counters, count, 0.0, False)]  # an unused one, so that there always is a first
     holdings = _hold(running, counters, numbered, len(bins))
     edges = np.empty((_find_edges(waiting, rows, running, np.empty((0, 2), np.int64)), 2), np.int64)
     if len(edges):

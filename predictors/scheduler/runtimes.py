@@ -16,6 +16,7 @@ OWN_SHARE = 0.3
 """The share of draws in which a job does not share its family's luck."""
 
 _HAZARDS = -np.log1p(-RUNTIME_LEVELS)
+_GAPS = np.diff(_HAZARDS)
 _FLOOR = float(RUNTIME.floor)
 
 
@@ -49,9 +50,16 @@ def draw(job: Any, hazard: float, run: int, runs: int, salt: int, jobs: int) -> 
     their luck, so the odds of the slowest one's level grow only with the root of their number.
     """
     own = uniform(salt, run)
-    shared = (run * (1 + job["family"] // runs % (runs - 1)) + job["family"]) % runs  # `runs` is a prime
+    stride = 1 + _remainder(math.floor((job["family"] + 0.5) / runs), runs - 1)
+    shared = _remainder(run * stride + job["family"], runs)  # `runs` is a prime
     level = own / OWN_SHARE if own < OWN_SHARE else (shared + (own - OWN_SHARE) / (1 - OWN_SHARE)) / runs
-    return _runtime_at(job, hazard + math.log1p(math.sqrt(jobs) * level / (1 - level)))
+    return _runtime_at(job, hazard + math.log(1 + math.sqrt(jobs) * level / (1 - level)))
+
+
+@routine
+def _remainder(number: int, divisor: int) -> int:
+    """Of a number below 2**50. A division of integers would take several times as long."""
+    return number - divisor * math.floor((number + 0.5) / divisor)
 
 
 @kernel
@@ -68,13 +76,8 @@ def first_end(running: Records, pool: int, now: float) -> float:
 
 @routine
 def _runtime_at(job: Any, hazard: float) -> float:
-    logs, k = job["runtimes"], 1
-    while k < len(_HAZARDS) and _HAZARDS[k] < hazard:
-        k += 1
-    if k == len(_HAZARDS):
-        log = logs[-1] + TAIL * (hazard - _HAZARDS[-1])
-    else:
-        log = logs[k - 1] + (logs[k] - logs[k - 1]) * max(hazard - _HAZARDS[k - 1], 0.0) / (
-            _HAZARDS[k] - _HAZARDS[k - 1]
-        )
+    logs = job["runtimes"]
+    log = logs[0] + TAIL * max(hazard - _HAZARDS[-1], 0.0)
+    for k in range(len(_GAPS)):  # with no branch, since which stretch it falls in is random
+        log += (logs[k + 1] - logs[k]) * min(max((hazard - _HAZARDS[k]) / _GAPS[k], 0.0), 1.0)
     return float(min(max(math.exp(log) - _FLOOR, 1.0), job["limit"]))

@@ -10,6 +10,7 @@ import numpy as np
 from predictors.distribution import insert_sorted
 from predictors.kernel import allocating_routine, kernel, routine
 from predictors.scheduler.backfill import (
+    ACTIVE,
     BY_LIMITS,
     END_SLOT,
     KNOTS,
@@ -123,7 +124,7 @@ def _new_run(problem: Problem, waiting: Records, bins: Records, reservations: Re
         windows[k] = reservations[k]
         windows[k]["start"], windows[k]["end"] = windows[k]["start"] - now, windows[k]["end"] - now
     tasks, calendar = np.empty(len(problem.items), TASKS), np.empty((SLOTS + 1, 3), np.int64)
-    return Run(waiting, problem.items, bins, windows, counters, tasks, calendar, np.empty(len(problem.items), np.int64))
+    return Run(waiting, problem.items, bins, windows, counters, tasks, calendar, np.empty(len(problem.items), ACTIVE))
 
 
 @routine
