@@ -3,6 +3,7 @@
 Numba compiles each kernel when it is first called and caches it on disk, so only the first run after an install
 pays for that. Arrays and plain tuples are the cheap arguments: a named tuple adds a microsecond to a call, and one
 record of an array three. Assigning an array to a slice adds seconds to the compilation, and a loop does not.
+Returning an array costs more than filling one, and `log1p(x)` several times as much as `log(1 + x)`.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ import signal
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from concurrent.futures import ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,12 +23,12 @@ from connectors.feed.site import SiteOptions, default_cluster_name, site_of_hist
 from connectors.feed.sorted_history import SortedHistory
 from connectors.feed.text_folder import TextFolder
 from erelong.backtest.alerts import Alerts
-from erelong.backtest.replay import replay_decoded
+from erelong.backtest.replay import BATCH, replay_decoded
 from erelong.backtest.report.page import Run, render
 from erelong.backtest.savings import Savings
 from erelong.backtest.summary import Summary
-from erelong_protocol.codec import encode
-from erelong_protocol.records import Event
+from erelong_protocol.codec import encode_lines
+from erelong_protocol.records import Event, Forecast
 from erelong_protocol.settings import Settings
 from predictors.engine.engine import Engine
 from streams.checkpoints.warm_start import save_warm_start
@@ -111,9 +111,7 @@ def _run(backtest: Backtest, on_progress: Callable[[int], None]) -> Result:
     if texts:
         events = texts.attach(events)
     gc.freeze()  # the libraries' objects, which every full collection would go through
-    with ExitStack() as stack:
-        out = stack.enter_context(backtest.forecasts.open("wb", buffering=2**20)) if backtest.forecasts else None
-        write = (lambda forecast: out.write(encode(forecast) + b"\n")) if out else None
+    with _writing(backtest.forecasts) if backtest.forecasts else nullcontext() as write:
         scorecard = replay_decoded(engine, events, write, observers, backtest.since)
     if backtest.save:
         scheduler, rules = site_of_history(history.formats, history.origin, backtest.site)
@@ -135,6 +133,21 @@ def _run(backtest: Backtest, on_progress: Callable[[int], None]) -> Result:
         )
         backtest.report.write_text(render(run), encoding="utf-8", errors="replace")
     return Result(scorecard.summary(), texts.matched if texts else 0)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[Callable[[Forecast], None]]:
+    unwritten: list[Forecast] = []
+
+    def write(forecast: Forecast) -> None:
+        unwritten.append(forecast)
+        if len(unwritten) == BATCH:
+            file.write(encode_lines(unwritten))
+            unwritten.clear()
+
+    with path.open("wb") as file:
+        yield write
+        file.write(encode_lines(unwritten))
 
 
 def _events(backtest: Backtest, on_progress: Callable[[int], None]) -> Iterator[Event]:

@@ -10,6 +10,9 @@ from erelong_protocol.codec import validate
 from erelong_protocol.records import Event, Forecast, Outcome
 from predictors.engine.engine import Engine
 
+BATCH = 500
+"""Work that can wait is done for so many records in a row. Between events it would find the processor's caches cold."""
+
 
 def replay(
     engine: Engine, events: Iterable[Event], on_forecast: Callable[[Forecast], object] | None = None
@@ -40,21 +43,32 @@ def records_of(
     observers: Sequence[Callable[[Event], None]] = (),
     since: float = -math.inf,
 ) -> Iterator[Forecast | Outcome]:
-    """What `engine` makes of `events`, with each outcome scored. `observers` get each event once it has been applied.
+    """What `engine` makes of `events`, all scored by the end. `observers` get each event once it has been applied.
 
     A job from before `since` is not scored, as it had no forecast at its submit.
     """
     timeline = None
     planned: dict[str, float] = {}
+    unscored: list[tuple[Outcome, float | None]] = []
+
+    def score() -> None:
+        for outcome, planned_wait in unscored:
+            scorecard.add(outcome, planned_wait)
+        unscored.clear()
+
     for event in events:
         if event.timeline not in (None, timeline):
             timeline = event.timeline
+            score()
             scorecard.begin_run()
+        elif len(unscored) >= BATCH:
+            score()
         if event.kind == "started" and event.job and (wait := engine.wait_by_limits(event.job)) is not None:
             planned[event.job.key] = wait
         for record in engine.apply_decoded((event,)):
             if isinstance(record, Outcome) and (record.job.submit_time is None or record.job.submit_time >= since):
-                scorecard.add(record, planned.pop(record.job.key, None))
+                unscored.append((record, planned.pop(record.job.key, None)))
             yield record
         for observe in observers:
             observe(event)
+    score()

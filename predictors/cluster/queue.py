@@ -214,13 +214,13 @@ def _describe(
         if ahead:
             row[5], row[6] = row[5] if total[JOBS] else 0.0, 0.0
         for k in range(5):
-            row[k] = math.log1p(row[k])
+            row[k] = math.log(1 + row[k])
         for k in range(5, 9):
             row[k] = math.nan if math.isnan(row[k]) else math.log(max(row[k], 0.0) + 60)
         free = max(peak - running_cpus, 0.0)
-        row[9], row[10] = math.log1p(free), math.log((free + 0.5) / cpus)
+        row[9], row[10] = math.log(1 + free), math.log((free + 0.5) / cpus)
         row[11] = math.log((max(recent_peak - running_cpus, 0.0) + 0.5) / cpus)
-        row[12] = math.log1p(max(peak_jobs - running_jobs, 0.0))
+        row[12] = math.log(1 + max(peak_jobs - running_jobs, 0.0))
         row[13] = math.log(waiting_work / max(running_cpus, cpus) + 60)
         starts_a_second = math.expm1(row[_START_RATE]) / 3600 + math.expm1(row[_DAILY_STARTS]) / 86400
         row[14] = math.log(2 * waiting_jobs / (starts_a_second + 1e-5) + 60)

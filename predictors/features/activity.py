@@ -114,5 +114,5 @@ def describe_activity(table: TableArrays, key: int, now: float, out: Floats) -> 
     out[2] = row[_BURST] if since <= BURST_GAP else 0
     out[3], out[4], out[5], out[6] = row[_SUBMITS], row[_STARTS], row[_DAILY_STARTS], row[_USAGE]
     for k in range(_WIDTH):
-        out[k] = math.log1p(out[k])
+        out[k] = math.log(1 + out[k])
     return row[_PEAK_CPUS], row[_PEAK_JOBS], row[_RECENT_PEAK]

@@ -189,12 +189,15 @@ def _describe(
     tables: _Tables, plan: Indices, keys: Indices, now: float, requests: tuple[Request, ...], out: Floats
 ) -> None:
     values, ranked, written = np.empty(_WIDTH), np.empty(_KEPT), 0
+    target, (floor, (links, cells)) = 0, tables[0]
     for scope in range(len(plan)):
-        floor, (links, cells) = tables[plan[scope, _TARGET]]
-        row, (request, per_cpu) = cells[find_row(links, keys[plan[scope, _PLACE]])], requests[plan[scope, _TARGET]]
+        if plan[scope, _TARGET] != target:
+            target = plan[scope, _TARGET]
+            floor, (links, cells) = tables[target]
+        row, (request, per_cpu) = cells[find_row(links, keys[plan[scope, _PLACE]])], requests[target]
         count = int(row[_COUNT])
         values.fill(math.nan)
-        values[9] = math.log1p(count)
+        values[9] = math.log(1 + count)
         if count:
             kept = min(count, _KEPT)
             for k in range(kept):
@@ -204,8 +207,8 @@ def _describe(
             values[3] = (ranked[kept // 2] + ranked[(kept - 1) // 2]) / 2
             values[4], values[5], values[7], values[8] = row[_FAST], row[_SLOW], row[_LOW], row[_HIGH]
             values[6] = row[_SPREAD] if count > 1 else math.nan
-            values[10] = math.log1p(max(now - row[_TIME], 0.0))
-            values[11], values[12] = row[_NEWEST], math.log1p(max(now - row[_NEWEST_TIME], 0.0))
+            values[10] = math.log(1 + max(now - row[_TIME], 0.0))
+            values[11], values[12] = row[_NEWEST], math.log(1 + max(now - row[_NEWEST_TIME], 0.0))
             if request > 0 and row[_PER_CPU] == per_cpu:
                 values[13] = math.log(math.exp(row[_SHARE]) * request + floor * 59 / 60)
                 values[14] = math.log(math.exp(row[_SHARE_MEAN]) * request + floor * 59 / 60)

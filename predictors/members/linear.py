@@ -65,23 +65,25 @@ class _Regressor:
 
     @property
     def state(self) -> Weights:
-        weights = {str(name): weight for name, weight in self.model.weights.items()}
+        own = self.model.weights
+        weights = {name: own[k] for k, name in enumerate(self._estimates) if k in own}
         return Weights(self.fingerprint, weights, self.model.intercept)
 
     def load(self, name: str, saved: Weights) -> None:
         if plan_restore(name, saved.fingerprint, self.fingerprint, can_copy=True) != "refit":
+            weights = {k: saved.weights[name] for k, name in enumerate(self._estimates) if name in saved.weights}
             # River can show its weights, but has no public way to set them.
-            self.model._weights, self.model.intercept = utils.VectorDict(dict(saved.weights.items())), saved.intercept
+            self.model._weights, self.model.intercept = utils.VectorDict(weights), saved.intercept
         else:
             self.needs_refit = True
 
     def distances(self, features: Floats | None) -> tuple[float, dict[Hashable, float]] | None:
-        """The mean to start from, and how far each other estimate lies from it. 0 stands for a missing one."""
+        """The mean to start from, and by its place how far each other estimate lies from it. 0 stands for a missing one."""
         if features is None:
             return None
         distances = np.empty(len(self._estimates))
         start = _distances(features, self._columns, distances)
-        return None if math.isnan(start) else (start, dict(zip(self._estimates, distances.tolist(), strict=True)))
+        return None if math.isnan(start) else (start, dict(enumerate(distances.tolist())))
 
     def learn(self, features: Floats | None, log: float) -> None:
         if found := self.distances(features):

@@ -94,6 +94,15 @@ def _earlier(samples: Samples, index: int) -> int:
 
 
 @routine
+def _count_since(samples: Samples, index: int, since: float) -> int:
+    """Of the kind whose last sample has this `index`."""
+    count = 0
+    while index >= 0 and samples[index]["began"] >= since:
+        index, count = _earlier(samples, index), count + 1
+    return count
+
+
+@routine
 def _runtimes_before(samples: Samples, index: int, since: float, logs: Floats) -> int:
     """Write the latest `logs` from before `since`, of the kind whose last sample has this `index`. Returns how many.
 
@@ -173,20 +182,25 @@ def _best_changes(
     best, places = np.ones(groups), np.zeros((groups, 2), np.int64)
     own, pooled = np.ones((groups, len(changes))), np.ones((groups, len(changes)))
     in_own, in_pooled = np.zeros(groups, np.bool_), np.zeros(groups, np.bool_)
-    before, of_job, fit, ratios = np.ones(BEFORE), np.ones(len(_SHIFTS)), np.ones(len(_SHIFTS)), np.ones(len(changes))
+    before, of_job, fit = np.ones(BEFORE), np.ones(len(_SHIFTS)), np.ones(len(_SHIFTS))
+    ratios, counts = np.ones((len(lasts), len(changes))), np.zeros((len(lasts), 2), np.int64)
     for lag in range(len(LAGS)):
         since, first = now - LAGS[lag], 0
         for k in range(len(lasts)):
             sample = samples[lasts[k]]
-            known = _runtimes_before(samples, lasts[k], since, before) if sample["began"] >= since else 0
+            after, known = _count_since(samples, lasts[k], since), counts[k, 1]
+            if after != counts[k, 0]:  # or else this lag splits the kind's samples where the last one did
+                known = _runtimes_before(samples, lasts[k], since, before)
+                counts[k, 0], counts[k, 1] = after, known
+                if known:
+                    _fit_of_kind(samples, lasts[k], since, before[:known], noise, of_job, fit)
+                    _weigh_changes(fit, changes, ratios[k])
             if known:
-                _fit_of_kind(samples, lasts[k], since, before[:known], noise, of_job, fit)
-                _weigh_changes(fit, changes, ratios)
                 for level in range(min(sample["levels"], USER)):
                     group = sample["groups"][level]
                     in_own[group] = group > 0
                     for change in range(len(changes)):
-                        own[group, change] = min(own[group, change] * ratios[change], 1e30)
+                        own[group, change] = min(own[group, change] * ratios[k, change], 1e30)
             user = sample["groups"][USER]  # a job with no user may be anyone's
             if user == 0 or k + 1 == len(lasts) or samples[lasts[k + 1]]["groups"][USER] != user:
                 for other in range(first, k + 1):

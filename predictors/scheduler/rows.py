@@ -24,6 +24,8 @@ MAX_KEPT_POOLS = 30_000
 
 _TIER, _STARTING = 2.0**33, 2.0**52
 _MAX_TEMPLATES = 2000
+_BYTES = np.dtype((np.void, JOB.itemsize))
+"""NumPy would copy records field by field."""
 _request_of = attrgetter(
     "user", "account", "partition", "qos", "memory_requested_bytes", "nodes", "gpus", "gpu_type",
     "array_id", "array_limit", "depends_on",
@@ -111,7 +113,7 @@ class JobRows:
             end = len(self.cells)
             if end + 1 == len(self._store) or end > 1.5 * len(self.indices) + 16:
                 store, end = np.zeros(2 * len(self.indices) + 32, JOB), len(self.indices)
-                np.take(self._store, list(self.indices.values()), out=store[:end])
+                store.view(_BYTES)[:end] = self._store.view(_BYTES)[list(self.indices.values())]
                 self.indices = {number: index for index, number in enumerate(self.indices)}
                 self._use(store)
             self.indices[number], self.cells = end, self._store[: end + 1]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from predictors.kernel import kernel, routine
+from predictors.kernel import allocating_routine, kernel
 from predictors.stacking.replay_buffer import Row
 from predictors.state.arrays import Arrays, Floats, Indices
 from predictors.state.columns import Columns, match_columns, positions
@@ -32,7 +32,8 @@ PARAMETERS = {
 OLDEST_WEIGHT = 0.25
 MAX_HELD_OUT = 500
 
-_INPUT, _THRESHOLD, _LEFT, _RIGHT = range(4)
+_INPUT, _THRESHOLD, _LEFT = range(3)
+"""A split's columns. The right child follows the left."""
 
 
 class Trees(NamedTuple):
@@ -121,11 +122,18 @@ def predict(roots: Indices, splits: Indices, leaves: Floats, row: Row) -> float:
     return sum_of(roots, splits, leaves, row)
 
 
-@routine
+@allocating_routine
 def sum_of(roots: Indices, splits: Indices, leaves: Floats, row: Row) -> float:
-    total = 0.0
-    for node in roots:
-        while node >= 0:
-            node = splits[node, _LEFT if row[splits[node, _INPUT]] <= splits[node, _THRESHOLD] else _RIGHT]
-        total += leaves[~node]
+    """All trees go down a level at a time, so that their waits for memory overlap."""
+    nodes, count, total = roots.copy(), len(roots), 0.0
+    while count:
+        kept = 0
+        for k in range(count):
+            node = nodes[k]
+            if node < 0:
+                total += leaves[~node]
+            else:
+                nodes[kept] = splits[node, _LEFT + (row[splits[node, _INPUT]] > splits[node, _THRESHOLD])]
+                kept += 1
+        count = kept
     return total

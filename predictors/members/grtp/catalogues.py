@@ -66,12 +66,13 @@ class Catalogues:
 
     def predict(self, keys: Indices, generation: int = 0) -> Prediction | None:
         """The memo holds each pair's answer, each catalogue's forecast for each threshold, and the `generation`."""
-        memo, value, good, _ = _predict(self.table.arrays, keys, self._settings, self._literal, generation)
+        memo = self._new_memo(keys)
+        value, good, _ = _predict(self.table.arrays, keys, self._settings, self._literal, generation, memo)
         return None if math.isnan(value) else Prediction(value, memo, "established" if good else "uncertain")
 
     def answering(self, keys: Indices) -> tuple[int, list[float], float] | None:
         """Which of these catalogues answers, its outcomes, and its forecast."""
-        _, value, _, index = _predict(self.table.arrays, keys, self._settings, self._literal, 0)
+        value, _, index = _predict(self.table.arrays, keys, self._settings, self._literal, 0, self._new_memo(keys))
         row = self.table.cells[self.table.find(keys.item(index))]
         return None if math.isnan(value) else (index, row[len(row) - int(row[_COUNT]) :].tolist(), value)
 
@@ -79,46 +80,69 @@ class Catalogues:
         table = self.table.with_room(len(keys), CAPACITY)
         _learn(table, keys, self._settings, self._floor, _NO_MEMO if memo is None else memo, actual)
 
-
-@routine
-def _mean_error(row: Floats, pair: int, discount: float) -> float:
-    """A score over the sum of its weights. The plain sum favours catalogues that have few errors."""
-    return float(row[_SCORES + pair] * (1 - discount) / (1 - discount ** int(row[_SCORED])))
+    def _new_memo(self, keys: Indices) -> Floats:
+        return np.empty(len(self._losses) + len(keys) * len(self._thresholds) + 1, np.float32)
 
 
 @kernel
 def _predict(
-    table: TableArrays, keys: Indices, settings: _Pairs, literal: bool, generation: int
-) -> tuple[Floats, float, bool, int]:
-    thresholds, discounts, losses = settings
+    table: TableArrays, keys: Indices, settings: _Pairs, literal: bool, generation: int, memo: Floats
+) -> tuple[float, bool, int]:
+    (links, cells), (thresholds, discounts, losses) = table, settings
     pairs, work, widths = len(losses), np.empty((WINDOW, COLUMNS)), np.empty(len(thresholds))
-    lowest, chosen, good, answering = np.empty(pairs), _lowest(losses), False, 0
-    memo = np.empty(pairs + len(keys) * len(thresholds) + 1, np.float32)
+    lowest, rows, chosen, good, answering = np.empty(pairs), np.empty(len(keys), np.int64), _lowest(losses), False, 0
     lowest.fill(math.inf)
     memo.fill(math.nan)
     memo[-1] = generation
     for catalogue in range(len(keys)):
-        row = table[1][find_row(table[0], keys[catalogue])]
+        rows[catalogue] = find_row(links, keys[catalogue])
+    for catalogue in range(len(keys)):
+        row, at = cells[rows[catalogue]], pairs + catalogue * len(thresholds)
         if not row[_COUNT]:
             continue
-        count = begin(work, row[len(row) - int(row[_COUNT]) :])
+        twin = _first_alike(cells, rows, catalogue)
+        if twin == catalogue:
+            _write_forecasts(row[len(row) - int(row[_COUNT]) :], thresholds, work, widths, memo[at:])
         for k in range(len(thresholds)):
-            widths[k] = max(thresholds[k, 0], thresholds[k, 1] * row[-1])
-        for _ in range(len(thresholds)):
-            k = _lowest(widths)
-            count = merge(work, count, widths[k])
-            value = memo[pairs + catalogue * len(thresholds) + k] = forecast(work, count, widths[k])
-            widths[k] = math.inf
-            for d in range(len(discounts)):
+            memo[at + k] = memo[pairs + twin * len(thresholds) + k]
+        for d in range(len(discounts)):
+            # A score over the sum of its weights is a mean error. The plain sum favours catalogues with few errors.
+            scale = (1 - discounts[d]) / (1 - discounts[d] ** int(row[_SCORED]))
+            for k in range(len(thresholds)):
                 pair = k * len(discounts) + d
-                error = _mean_error(row, pair, discounts[d]) if row[_SCORED] else math.inf
+                error = row[_SCORES + pair] * scale if row[_SCORED] else math.inf
                 score = row[_SCORES + pair] if literal else error
                 # On a tie the later catalogue wins, which is the more specific one.
                 if score <= lowest[pair]:
-                    lowest[pair], memo[pair] = score, value
+                    lowest[pair], memo[pair] = score, memo[at + k]
                     if pair == chosen:
                         good, answering = row[_SCORED] >= 3 and error < GOOD_ERROR, catalogue
-    return memo, float(memo[chosen]), good, answering
+    return float(memo[chosen]), good, answering
+
+
+@routine
+def _first_alike(cells: Floats, rows: Indices, catalogue: int) -> int:
+    """The first catalogue that has the same outcomes as this one. Most fields tell few of a family's jobs apart."""
+    own = cells[rows[catalogue]]
+    for other in range(catalogue):
+        row, same = cells[rows[other]], 0
+        while same < own[_COUNT] and row[len(row) - 1 - same] == own[len(row) - 1 - same]:
+            same += 1
+        if same == own[_COUNT] == row[_COUNT]:
+            return other
+    return catalogue
+
+
+@routine
+def _write_forecasts(outcomes: Floats, thresholds: Floats, work: Floats, widths: Floats, out: Floats) -> None:
+    """One for each threshold."""
+    count = begin(work, outcomes)
+    for k in range(len(thresholds)):
+        widths[k] = max(thresholds[k, 0], thresholds[k, 1] * outcomes[-1])
+    for _ in range(len(thresholds)):
+        k = _lowest(widths)
+        count = merge(work, count, widths[k])
+        out[k], widths[k] = forecast(work, count, widths[k]), math.inf
 
 
 @routine
