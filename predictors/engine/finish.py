@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ RUNS = 23
 """It must be a prime."""
 
 _LEVELS = (np.arange(RUNS) + 0.5) / RUNS
-_RUNTIME_LEVELS = np.searchsorted(LEVELS, RUNTIME_LEVELS - 1e-9)
+_at_runtime_levels = itemgetter(*np.searchsorted(LEVELS, RUNTIME_LEVELS - 1e-9).tolist())
 _SIMULATED = [COLUMN[name] for name in SIMULATED[:4]]
 _TENTHS = (RUNS - 1) * np.array((0.1, 0.5, 0.9))
 _NEVER = TIMES[-1]
@@ -135,7 +136,8 @@ def _stretched(
 
 
 def runtimes_of(prediction: JobPrediction) -> Runtimes:
-    return tuple(prediction.targets[RUNTIME].base.logs.take(_RUNTIME_LEVELS).tolist())
+    runtimes: Runtimes = _at_runtime_levels(prediction.targets[RUNTIME].base.logs.tolist())
+    return runtimes
 
 
 def _median(runs: Floats) -> Any:

@@ -99,7 +99,6 @@ _USUAL_RUNTIME = [COLUMN[f"runtime.{name}"] for name in ("exact.median", "user.m
 # A new deck or input has no twin, so what is expected of it stands in for a twin's outcome, which the models can copy.
 _TWINS = {target: COLUMN[f"{target.short}.twin.last"] for target in ESTIMATES}
 
-_NO_REQUESTS = dict.fromkeys(HISTORIES, (0.0, False))
 _UNKNOWN = (math.nan,) * len(HISTORIES)
 _BLANK = np.full(len(NAMES), math.nan)
 _EXACT = Scopes._fields.index("exact")
@@ -251,8 +250,13 @@ def _expected(job: Job, runtime: float) -> int:
 
 
 def _requests(job: Job) -> tuple[Request, ...]:
-    memory = float(job.memory_requested_bytes or job.cpus or 0), not job.memory_requested_bytes
-    return tuple((_NO_REQUESTS | {RUNTIME: (float(job.time_limit_seconds or 0), False), MEMORY: memory}).values())
+    return _requests_of(job.time_limit_seconds, job.memory_requested_bytes, job.cpus)
+
+
+@lru_cache(maxsize=4096)
+def _requests_of(limit: float | None, memory: float | None, cpus: float | None) -> tuple[Request, ...]:
+    given = {RUNTIME: (float(limit or 0), False), MEMORY: (float(memory or cpus or 0), not memory)}
+    return tuple(given.get(target, (0.0, False)) for target in HISTORIES)
 
 
 @lru_cache(maxsize=256)
