@@ -71,14 +71,16 @@ class _Regressor:
 
     def load(self, name: str, saved: Weights) -> None:
         if plan_restore(name, saved.fingerprint, self.fingerprint, can_copy=True) != "refit":
-            weights = {k: saved.weights[name] for k, name in enumerate(self._estimates) if name in saved.weights}
+            weights: dict[Hashable, float] = {
+                k: saved.weights[name] for k, name in enumerate(self._estimates) if name in saved.weights
+            }
             # River can show its weights, but has no public way to set them.
             self.model._weights, self.model.intercept = utils.VectorDict(weights), saved.intercept
         else:
             self.needs_refit = True
 
     def distances(self, features: Floats | None) -> tuple[float, dict[Hashable, float]] | None:
-        """The mean to start from, and by its place how far each other estimate lies from it. 0 stands for a missing one."""
+        """The mean to start from, and how far each other estimate, by number, lies from it. A missing one is at 0."""
         if features is None:
             return None
         distances = np.empty(len(self._estimates))
