@@ -139,15 +139,21 @@ def _run(backtest: Backtest, on_progress: Callable[[int], None]) -> Result:
 def _writing(path: Path) -> Iterator[Callable[[Forecast], None]]:
     unwritten: list[Forecast] = []
 
+    def flush() -> None:
+        lines = encode_lines(unwritten)
+        unwritten.clear()
+        file.write(lines)
+
     def write(forecast: Forecast) -> None:
         unwritten.append(forecast)
         if len(unwritten) == BATCH:
-            file.write(encode_lines(unwritten))
-            unwritten.clear()
+            flush()
 
     with path.open("wb") as file:
-        yield write
-        file.write(encode_lines(unwritten))
+        try:
+            yield write
+        finally:
+            flush()
 
 
 def _events(backtest: Backtest, on_progress: Callable[[int], None]) -> Iterator[Event]:

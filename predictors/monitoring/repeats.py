@@ -95,7 +95,7 @@ def _earlier(samples: Samples, index: int) -> int:
 
 @routine
 def _count_since(samples: Samples, index: int, since: float) -> int:
-    """Of the kind whose last sample has this `index`."""
+    """Of the kind whose last sample has this `index`. Samples are in order, since a job seen late gives none."""
     count = 0
     while index >= 0 and samples[index]["began"] >= since:
         index, count = _earlier(samples, index), count + 1

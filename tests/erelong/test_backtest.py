@@ -3,6 +3,7 @@ import math
 import os
 import re
 import subprocess
+import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -173,6 +174,26 @@ def test_a_backtest_that_is_ended_leaves_no_temporary_files(tmp_path):
             process.terminate()
         assert process.wait(PATIENCE) == 1
     assert list(tmp_path.iterdir()) == [pipe]
+
+
+def test_after_ctrl_c_the_forecasts_so_far_are_written(tmp_path):
+    script = """
+import signal
+from erelong.cli.main import main
+from predictors.engine.engine import Engine
+
+def apply(engine, events, usual=Engine.apply_decoded):
+    if engine.status().forecasts >= 20:
+        signal.raise_signal(signal.SIGINT)
+    return usual(engine, events)
+
+Engine.apply_decoded = apply
+main()
+"""
+    log, out = written(tmp_path, JOBS[:40]), tmp_path / "out.jsonl"
+    command = [sys.executable, "-c", script, "backtest", log, "--members", "last2", "--forecasts", out]
+    assert subprocess.run(command, env=ENVIRONMENT, timeout=PATIENCE).returncode == 1
+    assert 20 <= len(records_in(out)) < 40
 
 
 def test_since_and_until_bound_the_replay(tmp_path):
