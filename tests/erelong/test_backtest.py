@@ -178,13 +178,12 @@ def test_a_backtest_that_is_ended_leaves_no_temporary_files(tmp_path):
 
 def test_after_ctrl_c_the_forecasts_so_far_are_written(tmp_path):
     script = """
-import signal
 from erelong.cli.main import main
 from predictors.engine.engine import Engine
 
 def apply(engine, events, usual=Engine.apply_decoded):
     if engine.status().forecasts >= 20:
-        signal.raise_signal(signal.SIGINT)
+        raise KeyboardInterrupt
     return usual(engine, events)
 
 Engine.apply_decoded = apply
