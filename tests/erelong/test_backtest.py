@@ -219,3 +219,12 @@ def test_each_of_several_clusters_fares_as_it_would_alone(tmp_path):
     assert records_in(tmp_path / "out...%2Fwest.jsonl") == records_in(tmp_path / "out.jsonl")
     assert "east" in (tmp_path / "report.east.html").read_text()
     assert WarmStart([tmp_path / "seed.east"]).names == ["east"]
+
+
+def test_a_cluster_with_no_jobs_in_the_window_is_named(tmp_path):
+    log = tmp_path / "both.psv"
+    rows = (f"1|ada|COMPLETED|{at}|{at}|{at + 60}|{name}" for name, at in (("old", START), ("new", START + 86400)))
+    log.write_text("\n".join(["JobID|User|State|Submit|Start|End|Cluster", *rows]))
+    done = backtest(log, "--json", "--members", "last2", "--since", datetime.fromtimestamp(START + 1, UTC).isoformat())
+    assert list(json.loads(done.stdout)["clusters"]) == ["new"]
+    assert "The cluster old has no jobs between --since and --until" in done.stderr

@@ -95,9 +95,12 @@ def backtest(
                 lambda clusters: _check_clusters(clusters, for_one=bool(capacities or folder)),
             )  # fmt: skip
         progress.remove(reading)
+        between = " between --since and --until" if since or until else ""
         if not (histories := [history for history in found if history.jobs]):
-            between = " between --since and --until" if since or until else ""
             raise InputError(f"there are no jobs in {', '.join(map(str, files))}{between}")
+        for history in found:
+            if not history.jobs:
+                common.say(f"The cluster {history.cluster} has no jobs{between}, and is left out.", "yellow")
         is_several = len(found) > 1
         paths = [_outputs(outputs, history.cluster if is_several else None, files) for history in histories]
         warn_of_unused(capacities, histories[0].partitions)
