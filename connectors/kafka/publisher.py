@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 MESSAGE_BYTES = 500_000
 """Half of what a broker accepts by default."""
 
-BUSY_POLL_SECONDS, IDLE_POLL_SECONDS = 0.003, 0.01
-"""The time between live batches. The first applies for a second after each event.
+MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.003, 0.05
+"""The time between live batches. Within these, it is a hundredth of the time since the last news of a job.
 
 A batch is confirmed before the next is read, so batches grow by themselves when the broker is slow.
 """
@@ -90,7 +90,7 @@ def publish(
         resources.callback(position_file.store)
         scripts = _SentTexts()
 
-        sent, busy_until, first_position = 0, 0.0, position_file.position
+        sent, news_at, first_position = 0, time.monotonic(), position_file.position
         while not stop.is_set():
             began, events = time.monotonic(), source.next_batch()
             with stats.waiting():
@@ -112,10 +112,10 @@ def publish(
             position_file.update(source.snapshot(), after_events=bool(events))
             if once and source.caught_up:
                 break
-            if events:
-                busy_until = began + 1
+            if any(event.job for event in events):
+                news_at = began
             if source.caught_up or not events:
-                gap = BUSY_POLL_SECONDS if began < busy_until else IDLE_POLL_SECONDS
+                gap = min(max((began - news_at) / 100, MIN_POLL_SECONDS), MAX_POLL_SECONDS)
                 stop.wait(max(began + gap - time.monotonic(), 0))
         return sent
 
