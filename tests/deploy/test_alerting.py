@@ -1,4 +1,4 @@
-"""From a log to a webhook: the demo and a steady cluster, watched by real Prometheus and Alertmanager."""
+"""From a log to a webhook: the demo's change and a steady cluster, watched by real Prometheus and Alertmanager."""
 
 import json
 import re
@@ -30,8 +30,7 @@ from tests.streams.services import INGEST
 
 pytestmark = pytest.mark.prometheus
 
-CHANGING = {"demo", "dated"}
-VARIABLES = {"$cluster": "demo", "$target": "runtime_seconds", "$__rate_interval": "5m"}
+VARIABLES = {"$cluster": "dated", "$target": "runtime_seconds", "$__rate_interval": "5m"}
 SIDES = {"gt": ">", "lt": "<"}
 
 
@@ -163,7 +162,7 @@ def watch(tmp_path_factory, brokers):
     log.write_text(sacct.HEADER)
     (folder / "token").write_text(INGEST)
     with ExitStack() as stack:
-        demo = Running(["demo", "--stay", "--pace", 1000], folder / "demo.log")
+        demo = Running(["demo", "--stay", "--pace", 1000, "--jobs", 300], folder / "demo.log")
         stack.callback(demo.kill)
         serve = ["serve", log, "--cluster", "steady", "--timezone", "UTC", "--state", folder / "state"]
         serve += ["--ingest-token-file", folder / "token"]
@@ -222,7 +221,7 @@ def test_a_steady_cluster_is_scored_and_raises_nothing(watch):
     assert {score["metric"]["kind"] for score in scores} == {"outcome", "error", "forecast"}
     assert watch.answer('sum(erelong_drifts_total{cluster="steady"})')[0]["value"][1] == "0"
     assert not watch.query('count_over_time(ALERTS{cluster!~"demo|dated|c", alertstate="firing"}[1h])')
-    assert {alert["labels"].get("cluster") for alert in watch.alerts} <= {*CHANGING, "c"}
+    assert {alert["labels"].get("cluster") for alert in watch.alerts} <= {"demo", "dated", "c"}
 
 
 def test_every_dashboard_query_returns_data(watch):
@@ -256,9 +255,8 @@ def test_grafanas_rules_find_the_same_drift(watch):
         return {series["metric"].get("cluster") for series in found}
 
     rules = {rule["title"]: rule for rule in group["rules"]}
-    watch.demo.until(lambda: "dated" in firing(rules["ErelongOutcomeDrift"]))
-    watch.demo.until(lambda: firing(rules["ErelongErrorDrift"]) == CHANGING)
-    watch.demo.until(lambda: "dated" in firing(rules["ErelongForecastDrift"]))
+    for kind in ("Outcome", "Error", "Forecast"):
+        watch.demo.until(lambda kind=kind: "dated" in firing(rules[f"Erelong{kind}Drift"]))
     assert not any("steady" in firing(rule) for rule in rules.values())
 
 
