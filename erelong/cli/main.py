@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import logging
 import os
@@ -116,6 +117,7 @@ def main() -> NoReturn:
     threading.excepthook = _report_dead_thread
     # Engines hold many objects and make few cycles, so the default pace of collection only costs time.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # or else Python ends with collections that take almost half a second
     # An event passes between several threads, and beside a refit would wait the default 5 ms at each.
     sys.setswitchinterval(0.001)
     # The models use one thread, but NumPy and SciPy would each start one for every core, which spin for a while.
