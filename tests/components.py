@@ -144,10 +144,13 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         for fixture in _FIXTURE_MARKS.keys() & set(getattr(item, "fixturenames", ())):
             item.add_marker(_FIXTURE_MARKS[fixture])
+    slow = {item for item in items if needed_by(item) or item.get_closest_marker("slow")}
     if config.getoption("quick"):
-        left_out = {item for item in items if needed_by(item) or item.get_closest_marker("slow")}
-        config.hook.pytest_deselected(items=list(left_out))
-        items[:] = [item for item in items if item not in left_out]
+        config.hook.pytest_deselected(items=list(slow))
+        items[:] = [item for item in items if item not in slow]
+    else:  # the quick files come last, to keep the cores busy while the last slow ones end
+        slow_files = {item.path for item in slow}
+        items.sort(key=lambda item: item.path not in slow_files)
 
 
 @pytest.hookimpl(tryfirst=True)  # before any fixture starts

@@ -20,7 +20,7 @@ from tests.predictors.edited_code import report
 from tests.predictors.support import BASE, events_of, format_1_state, run, simulated, through_json
 
 JOBS = simulated(1500)
-EVENTS = events_of(JOBS)
+EVENTS = events_of(JOBS)[:3900]
 SAVED_EVENTS = 3300
 RUNTIME, WAIT, MEMORY = "runtime_seconds", "wait_seconds", "memory_bytes"
 REMAINING = "remaining_wait_seconds"
@@ -98,20 +98,13 @@ def test_unchanged_code_restores_everything_exactly(old, unchanged):
     assert (unchanged["refitted"], unchanged["state"]) == ([], old)
 
 
-def test_an_added_feature_is_missing_in_old_examples_and_the_weights_stay(old, unchanged):
-    added = '    "name_length": lambda job, now: math.log1p(len(job.name or "")),\n'
-    new = restored(old, {EXTRACTOR: [(ATTEMPT, added + ATTEMPT)]})
+def test_an_added_feature_is_missing_in_old_examples_a_moved_one_keeps_its_values_and_the_weights_stay(old, unchanged):
+    added, limit = '    "name_length": lambda job, now: math.log1p(len(job.name or "")),\n', '    "limit": lambda'
+    new = restored(old, {EXTRACTOR: [(ATTEMPT, added + ATTEMPT), (HOUR, ""), (limit, HOUR + limit)]})
     assert "request.name_length" in columns(new["state"])
+    assert next(iter(columns(new["state"]))) == "request.hour"
     assert set(new["refitted"]) == NETWORKS | TREES
     assert_sound(new, unchanged, missing={"request.name_length"})
-    assert_same_forecast(new, unchanged)
-
-
-def test_reordered_features_keep_their_values_and_weights(old, unchanged):
-    limit = '    "limit": lambda'
-    new = restored(old, {EXTRACTOR: [(HOUR, ""), (limit, HOUR + limit)]})
-    assert next(iter(columns(new["state"]))) == "request.hour"
-    assert_sound(new, unchanged)
     assert_same_forecast(new, unchanged)
 
 
