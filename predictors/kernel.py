@@ -8,14 +8,18 @@ Returning an array costs more than filling one, and `log1p(x)` several times as 
 
 from __future__ import annotations
 
+import logging
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
+from numba.core import event
 from numba.extending import register_jitable
 from numba.typed import List
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,6 +32,23 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 _compiled: set[int] = set()
+
+
+class _Announcer(event.Listener):
+    """Explains the wait, when the first kernel is not found in the cache."""
+
+    has_spoken = False
+
+    def on_start(self, began: event.Event) -> None:
+        if not self.has_spoken and id(began.data["dispatcher"].py_func) in _compiled:
+            self.has_spoken = True
+            log.info("Compiling the models. After an install or an upgrade, this takes about a minute.")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())  # type: ignore[no-untyped-call]
 
 
 def kernel(function: F) -> F:

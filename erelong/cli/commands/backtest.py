@@ -106,7 +106,9 @@ def backtest(
         warn_of_unused(capacities, histories[0].partitions)
         from erelong.backtest.clusters import Backtest, run_all
         from erelong.backtest.summary import tables
+        from predictors.engine.warmup import warm_up
 
+        warm_up(settings)  # so that compiling does not skew the time left, and no cluster's process repeats it
         backtests = [
             Backtest(
                 history=history,
