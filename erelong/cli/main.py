@@ -111,13 +111,19 @@ def _missing_libraries() -> list[str]:
     return [name for name in names if not any(distributions(name=name))]
 
 
+def _skip_last_collections() -> None:
+    """They take almost half a second. With torch they stay, or its bindings would print what is left as leaks."""
+    if "torch" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> NoReturn:
     """Run the command line. Exits 0 on success, 1 on failure and 2 on bad usage."""
     logs.configure()
     threading.excepthook = _report_dead_thread
     # Engines hold many objects and make few cycles, so the default pace of collection only costs time.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)  # or else Python ends with collections that take almost half a second
+    atexit.register(_skip_last_collections)
     # An event passes between several threads, and beside a refit would wait the default 5 ms at each.
     sys.setswitchinterval(0.001)
     # The models use one thread, but NumPy and SciPy would each start one for every core, which spin for a while.

@@ -34,7 +34,7 @@ def test_with_torch_they_give_opinions_by_default(tmp_path):
     assert "bigru" in last_members(out)["runtime_seconds"]
     assert {"bigru", "gat"} <= last_members(out)["wait_seconds"].keys()
     assert "graph attention" in done.stdout
-    assert "warning" not in done.stderr
+    assert not any(word in done.stderr for word in ("warning", "leaked"))
 
 
 @pytest.mark.slow
