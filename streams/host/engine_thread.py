@@ -25,7 +25,8 @@ class EngineThread:
     """
 
     def __init__(self, config: Config) -> None:
-        self._clusters = Clusters(config, self._answer_one)
+        self._clusters = Clusters(config, self._answer_between_events)
+        self._events_turn_ends = 0.0
         self._questions: deque[tuple[Callable[[Clusters], object], Future[Any]]] = deque()
         self._fitters = FitProcessPool()
         self._executor = ThreadPoolExecutor(1, "engine", FIT_OVERRIDE.set, (self._fitters.fit,))
@@ -76,8 +77,13 @@ class EngineThread:
         if self._questions:
             self._executor.submit(self._answer_in_turn)
 
+    def _answer_between_events(self) -> None:
+        """After a question, events get as much time as it took, so that questions can't hold up the log."""
+        if self._questions and (began := time.thread_time()) >= self._events_turn_ends:
+            self._answer_one()
+            self._events_turn_ends = 2 * time.thread_time() - began
+
     def _answer_one(self) -> None:
-        """Answer at most one question between two events, so that a flood of questions can't hold up the log."""
         if self._questions:
             question, answer = self._questions.popleft()
             if answer.set_running_or_notify_cancel():

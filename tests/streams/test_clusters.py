@@ -1,6 +1,7 @@
 import asyncio
 import json
 import threading
+import time
 
 import pytest
 
@@ -22,12 +23,20 @@ def clusters(tmp_path):
     return Clusters(config_in(tmp_path))
 
 
-def test_questions_are_answered_one_at_a_time_between_a_messages_events(tmp_path):
+@pytest.mark.parametrize(("cost", "expected"), [(0, [1, 2, 3]), (3, [3, 6, 7])])
+def test_questions_take_turns_with_a_messages_events_which_get_as_much_time(tmp_path, monkeypatch, cost, expected):
+    """On this test's clock a forecast takes 1, and a question its `cost`."""
+    spent = []
+    monkeypatch.setattr(time, "thread_time", lambda: sum(spent))
+    predict = Forecaster.predict
+    monkeypatch.setattr(Forecaster, "predict", lambda *args, **named: spent.append(1) or predict(*args, **named))
+
     def count(clusters):
+        spent.append(cost)
         return clusters.served()["sim"].count_open_jobs()
 
     async def run(engines):
-        gate, message = threading.Event(), b"\n".join(submitted(name) for name in "123")
+        gate, message = threading.Event(), b"\n".join(submitted(name) for name in "1234567")
         work = [engines.call(lambda _: gate.wait()), engines.call(Clusters.apply, message, NOW, "here")]
         answers = asyncio.gather(*work, *(engines.ask(count) for _ in range(4)), return_exceptions=True)
         asyncio.get_running_loop().call_soon(gate.set)
@@ -35,7 +44,7 @@ def test_questions_are_answered_one_at_a_time_between_a_messages_events(tmp_path
 
     with EngineThread(config_in(tmp_path)) as engines:
         _, outputs, too_early, *counts = asyncio.run(run(engines))
-    assert ([type(one) for one in outputs], type(too_early), counts) == ([Forecast] * 3, KeyError, [1, 2, 3])
+    assert ([type(one) for one in outputs], type(too_early), counts) == ([Forecast] * 7, KeyError, expected)
 
 
 def test_a_forecast_is_handed_on_before_the_rest_of_its_message_is_applied(tmp_path):
