@@ -31,6 +31,6 @@ class SeveralClustersError(InputError):
     def __init__(self, clusters: list[str]) -> None:
         super().__init__(
             f"the input holds jobs of several clusters ({', '.join(clusters[:10])}), whose ids could collide. "
-            "Give --cluster the one to read."
+            "Give one of these names as --cluster."
         )
         self.clusters = clusters

@@ -19,7 +19,7 @@ import msgspec
 import zstandard
 from msgspec.structs import replace
 
-from connectors.errors import Rejected, SeveralRunsError
+from connectors.errors import InputError, Rejected, SeveralRunsError
 from connectors.feed.history import Collector, History, check_cluster, gc_paused, in_reading_order, opened, runs_among
 from connectors.feed.spool import Spool
 from connectors.formats import FORMATS
@@ -104,6 +104,11 @@ def read_sorted(
         logs.read(paths, on_reject, on_read)
         clusters = sorted(logs.origins) if len(logs.origins) > 1 and not options.cluster_given else [options.cluster]
         on_clusters(len(clusters))
+        if len(clusters) > 1 and logs.unnamed:
+            raise InputError(
+                f"job {logs.unnamed} names no cluster, while others name several. Fill in its cluster, or give "
+                "--cluster, which then takes such jobs too."
+            )
         return [logs.sorted(cluster, on_reject, folder) for cluster in clusters]
 
 
@@ -119,6 +124,8 @@ class _Logs:
         self._files: list[tuple[Path, str]] = []
         self._paths: Sequence[Path] = ()
         self.origins: set[str] = set()
+        self.unnamed: str | None = None
+        """The id of a job that names no cluster."""
         self._records = self._rows = self._ahead = 0
         self._open: set[tuple[str | None, str | None]] = set()
         self._lists_again = False
@@ -154,6 +161,8 @@ class _Logs:
             self._ahead += is_ahead(record.job, self._now)
             if record.origin:
                 self.origins.add(record.origin)
+            else:
+                self.unnamed = record.job.job_id
             listed = record.origin, record.job.array_id if is_range(record) else record.job.job_id
             self._lists_again |= listed in self._open
             if record.stage != ENDED:

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from connectors.errors import InputError
 from connectors.feed import spool
 from connectors.feed.history import read_events
 from connectors.feed.sorted_history import Window, read_sorted
@@ -99,3 +100,8 @@ def test_each_cluster_has_its_own_jobs_also_where_a_slice_holds_only_one(tmp_pat
     assert {(event.cluster, event.job.cluster) for event in histories[1]} == {("west", "west")}
     _, [west] = read(tmp_path, text, options=ReadOptions(cluster="west", cluster_given=True))
     assert list(west) == list(histories[1])
+
+
+def test_a_job_that_names_no_cluster_is_not_given_to_each_of_several(tmp_path):
+    with pytest.raises(InputError, match="job 1 names no cluster"):
+        read(tmp_path, HEADER + "".join(rows(3) + rows(3, "west") + rows(1, "")))

@@ -97,7 +97,8 @@ def backtest(
         progress.remove(reading)
         between = " between --since and --until" if since or until else ""
         if not (histories := [history for history in found if history.jobs]):
-            raise InputError(f"there are no jobs in {', '.join(map(str, files))}{between}")
+            whose = f" of the cluster {options.cluster}" if options.cluster_given else ""
+            raise InputError(f"there are no jobs{whose} in {', '.join(map(str, files))}{between}")
         for history in found:
             if not history.jobs:
                 common.say(f"The cluster {history.cluster} has no jobs{between}, and is left out.", "yellow")
