@@ -140,7 +140,7 @@ def main() -> None:
     try:
         device = devices.choose(args.device)
     except ValueError as error:
-        parser.error(str(error))
+        parser.exit(1, f"Nothing was measured: {error}.\n")
     if args.only != "recovery":
         speed(device)
     if args.only != "speed":
