@@ -37,6 +37,8 @@ MIN_SPREAD, UNPROVEN_SPREAD = 0.1, 0.4
 """A spread is at least the first. The second is added, and fades as the simulation gains a record."""
 NOVEL_RATIO = 2.0
 """A simulated wait this many times the longest seen lately is wholly new."""
+UNTESTED_RATIO = 4.0
+"""At this many times any wait in its record, a simulation takes the network's place, however poor that record is."""
 TOLERANCE, SMALL_ERROR = 1.25, 0.2
 """A simulation whose error is within this factor of the network's, with so much added to both, is as good as it."""
 
@@ -47,7 +49,7 @@ _TAILS = np.minimum(LEVELS, 1 - LEVELS)
 _CAUTIOUS_LEVELS = np.where(LEVELS > 0.6, 1 - 0.7 * (1 - LEVELS), LEVELS)
 _MAX_BATCH = 32
 _NEVER = math.floor(NEVER * STEPS)
-_LONGEST, _WEIGHT, _SKILL, _USUAL_SPREAD, _COUNT, _ERRORS = range(6)
+_LONGEST, _TESTED, _WEIGHT, _SKILL, _USUAL_SPREAD, _COUNT, _ERRORS = range(7)
 
 
 Simulated = tuple[int, float, float]
@@ -75,8 +77,8 @@ class Regime(Struct):
     """The simulation's record on one kind of wait.
 
     `errors` are its latest, in units of its spread, and `medians` what it said then, or less if the outcome was far
-    less. `quantiles` and `longest` sum them up. `skill` is 1 unless it does far worse than the network.
-    `batch` holds the outcomes that have yet to count.
+    less. `quantiles` and `longest` sum them up. `skill` is 1 unless it does far worse than the network, and `tested`
+    is the most that it has said, whatever the outcome. `batch` holds the outcomes that have yet to count.
     """
 
     errors: Floats = field(default_factory=lambda: np.zeros(0))
@@ -85,6 +87,7 @@ class Regime(Struct):
     longest: float = WAIT.log(0)
     weight: Weight = field(default_factory=lambda: Weight.starting_at(0.6))
     skill: float = 1.0
+    tested: float = WAIT.log(0)
     usual_spread: float = MIN_SPREAD
     batch: list[tuple[float, float, float, float]] = []
 
@@ -93,7 +96,7 @@ class Regime(Struct):
         self.batch.append((median, spread, network, log))
         if len(self.batch) > min(len(self.errors) // 8, _MAX_BATCH):
             medians, spreads, networks, logs = np.array(self.batch).T
-            self.batch = []
+            self.batch, self.tested = [], max(self.tested, float(medians.max()))
             self.weight.learn(medians + spreads * self.quantiles[MEDIAN] - networks, logs - networks)
             self.skill = min(TOLERANCE * self.weight.losses.item(0) / self.weight.losses.item(-1), 1.0) ** 4
             self._fit_range(np.minimum(medians, logs + math.log(NOVEL_RATIO) / 2), (logs - medians) / spreads)
@@ -132,7 +135,8 @@ class Reliance(Struct, dict=True):
 
 
 def _summary(regime: Regime) -> Floats:
-    numbers = regime.longest, regime.weight.best, regime.skill, regime.usual_spread, len(regime.errors)
+    tested = max(regime.tested, regime.longest)
+    numbers = regime.longest, tested, regime.weight.best, regime.skill, regime.usual_spread, len(regime.errors)
     return np.concatenate((numbers, regime.quantiles))
 
 
@@ -157,6 +161,7 @@ def blend(table: Floats, simulated: Simulated, proven: bool, lowest: float, high
     regime = table[_REGIME_OF[cause]]
     novelty, errors = _novelty(median, regime[_LONGEST]), regime[_ERRORS:]
     weight = regime[_WEIGHT] + (1 - regime[_WEIGHT]) * (1.0 if proven else regime[_SKILL]) * novelty
+    untested = _novelty(median, regime[_TESTED] + math.log(UNTESTED_RATIO / NOVEL_RATIO))
     # Errors that were large beside a narrow spread must not be multiplied by a far wider one.
     spread = min(whole_spread, 2 * regime[_USUAL_SPREAD])
     unproven = 0.0 if proven else 1 / (1 + regime[_COUNT] / 10)
@@ -164,6 +169,8 @@ def blend(table: Floats, simulated: Simulated, proven: bool, lowest: float, high
     bias = spread * errors[MEDIAN]
     centre = median - novelty * (bias if proven else min(max(bias, -SMALL_ERROR), SMALL_ERROR))
     for k in range(len(logs)):
+        afresh = median + (whole_spread + _UNPROVEN_SPREADS[k]) * _PRIOR_ERRORS[k]
+        logs[k] += untested * (min(max(afresh, lowest), highest) - logs[k])
         unrecorded = whole_spread - spread + unproven * _UNPROVEN_SPREADS[k]
         own = centre + spread * errors[k] + unrecorded * _PRIOR_ERRORS[k]
         logs[k] += weight * (min(max(own, lowest), highest) - logs[k])

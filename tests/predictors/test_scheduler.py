@@ -2,6 +2,7 @@
 
 import heapq
 import random
+from itertools import accumulate
 
 import orjson
 import pytest
@@ -303,6 +304,18 @@ def test_an_array_larger_than_any_before_is_forecast_by_arithmetic():
     wait = jobs[-1].start_time - submit
     assert told.p50 == about(wait)
     assert wait <= told.p90 <= 1.6 * wait
+
+
+def test_a_poor_record_on_short_waits_does_not_hide_the_weeks_that_a_large_array_needs():
+    """Here waits have nothing to do with the load, as when nodes must boot first."""
+    draw, engine = random.Random(1), Engine("c", BASE)
+    submits = accumulate((draw.randint(1, 1200) for _ in range(700)), initial=START)
+    jobs = [finished(k, at, draw.randint(0, 900), draw.randint(900, 1500), cpus=4) for k, at in enumerate(submits)]
+    run([event("capacity", START, cpus=16), *events_of(jobs)], engine)
+    tasks = [job(f"9_{task}", engine.now, cpus=4, array_id="9") for task in range(4000)]
+    told = forecasts(run([event("submitted", engine.now, task) for task in tasks], engine))[-1].wait_seconds
+    for forecast in (told, engine.array("9").remaining_seconds):
+        assert forecast.p50 == pytest.approx(4000 * 1200 / 4, rel=0.3)
 
 
 @pytest.mark.parametrize("seed", range(3))
