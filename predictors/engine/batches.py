@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 from msgspec import Struct, field
@@ -10,12 +9,10 @@ from msgspec import Struct, field
 from erelong_protocol.lru import LruDict
 from erelong_protocol.records import Job
 from predictors.engine.open_job import OpenJob
+from predictors.scheduler.siblings import Siblings
 from predictors.state.codec import Number
-from predictors.targets import RUNTIME
 
 MAX_ENDED_ARRAYS = 2000
-MAX_SIBLINGS = 200
-"""About so many of a batch's latest runtimes count."""
 REUSE_SECONDS = 86400
 """An id that comes back this long after its array's last task is another array's."""
 
@@ -34,23 +31,6 @@ class ArrayRecord(Struct):
     def like(self, array_id: str, cluster: str) -> Job:
         """As much of a task as decides who may see it."""
         return Job(job_id=array_id, cluster=cluster, user=self.user, account=self.account, array_id=array_id)
-
-
-class Siblings(Struct):
-    """The log runtimes of a batch's jobs that have ended."""
-
-    count: int = 0
-    mean: float = 0.0
-    squares: float = 0.0
-
-    @property
-    def spread(self) -> float:
-        return math.sqrt((self.squares + 0.05) / (self.count + 1))
-
-    def add(self, log: float) -> None:
-        self.count, error = min(self.count + 1, MAX_SIBLINGS), log - self.mean
-        self.mean += error / self.count
-        self.squares = self.squares * (1 - (self.count == MAX_SIBLINGS) / MAX_SIBLINGS) + error * (log - self.mean)
 
 
 class Batches(Struct, dict=True):
@@ -107,7 +87,7 @@ class Batches(Struct, dict=True):
             record.ended[entry.job.state], record.ended_at = record.ended.get(entry.job.state, 0) + 1, now
         if members:
             if ended and (runtime := entry.runtime) is not None:
-                self.siblings.setdefault(entry.batch, Siblings()).add(RUNTIME.log(runtime))
+                self.siblings.setdefault(entry.batch, Siblings()).add(runtime)
             return
         self.siblings.pop(entry.batch, None)
         del self.members[entry.batch]

@@ -17,13 +17,13 @@ import numpy as np
 
 from erelong_protocol.records import Quantiles
 from predictors.distribution import LEVELS, MEDIAN, P10, P90, PUBLISHED, Distribution
-from predictors.engine.batches import Siblings
 from predictors.engine.forecaster import MAX_WAIT, Forecaster
 from predictors.engine.prediction import JobPrediction, TargetPrediction
 from predictors.features.extractor import COLUMN
 from predictors.scheduler.features import SIMULATED
 from predictors.scheduler.groups import Group, Runtimes, runtimes_around
-from predictors.scheduler.layout import RUNTIME_LEVELS, TIMES, Records
+from predictors.scheduler.layout import MEDIAN_LEVEL, RUNTIME_LEVELS, SCALE_PER_SPREAD, TIMES, Records
+from predictors.scheduler.siblings import Siblings
 from predictors.scheduler.spans import END, FIRST, LAST, spans_of
 from predictors.scheduler.starts import CAUSES, forecast_starts
 from predictors.stacking.specs import TARGET_SPECS
@@ -40,6 +40,8 @@ _SIMULATED = [COLUMN[name] for name in SIMULATED[:4]]
 _TENTHS = (RUNS - 1) * np.array((0.1, 0.5, 0.9))
 _NEVER = TIMES[-1]
 _PRIOR_SIBLINGS = 3
+_LASTING_DOUBT = 0.3
+"""However many have ended, a batch's later jobs may differ from them."""
 
 
 class Wait(NamedTuple):
@@ -53,8 +55,8 @@ class Wait(NamedTuple):
 class Part:
     """A step: the open jobs under `keys`, or else `count` jobs that would enter as `group`, `after` earlier parts.
 
-    `prediction` is for one more such job. `waits` are those of the first and the last that have yet to start.
-    A begin time or maintenance keeps it from starting before `earliest`.
+    `prediction` is for one more such job, and `issued` is the oldest's. `waits` are those of the first and the last
+    that have yet to start. A begin time or maintenance keeps it from starting before `earliest`.
     """
 
     prediction: JobPrediction
@@ -65,6 +67,7 @@ class Part:
     count: int = 0
     is_alike: bool = True
     earliest: float = 0
+    issued: JobPrediction | None = None
     siblings: Siblings = field(default_factory=Siblings)
     waiting: list[int] = field(default_factory=list)
     running: list[int] = field(default_factory=list)
@@ -160,8 +163,7 @@ def _simulated(parts: Sequence[Part], forecaster: Forecaster, now: float) -> tup
         if part.keys:
             part.waiting, part.running = workload.rows_of(part.keys)
         if len(part.keys) > 1 and part.is_alike:
-            runtimes = _with_siblings(part, running[part.running], now)
-            waiting["runtimes"][part.waiting] = running["runtimes"][part.running] = runtimes
+            _learn_from_siblings(part, waiting, running, now)
     alone = waiting if any(part.waiting for part in parts) else waiting[:0]
     starts = forecast_starts(alone, running, nodes.bins, nodes.windows, pools, now, RUNS, -1)
     spans, running_ends = np.zeros((3, len(parts), RUNS)), np.zeros((len(parts), RUNS))
@@ -175,13 +177,20 @@ def _simulated(parts: Sequence[Part], forecaster: Forecaster, now: float) -> tup
     return spans, running_ends
 
 
-def _with_siblings(part: Part, running: Records, now: float) -> Floats:
-    """A batch's runtimes, given those that have ended. Short ones end first, so they count less while others run."""
+def _learn_from_siblings(part: Part, waiting: Records, running: Records, now: float) -> None:
+    """Move a batch's rows towards those of its jobs that have ended."""
     own, siblings = np.array(runtimes_of(part.prediction)), part.siblings
-    outlived = running["count"][now - running["since"] > RUNTIME.value(siblings.mean + 2 * siblings.spread)].sum()
-    weight = siblings.count / (siblings.count + _PRIOR_SIBLINGS + 3 * outlived)
-    mixed: Floats = own + weight * (np.array(runtimes_around(siblings.mean, 0.55 * siblings.spread)) - own)
-    return mixed
+    ages = [(count, now - since) for count, since in running[["count", "since"]][part.running].tolist()]
+    if part.issued and siblings.ended and (outlived := siblings.outlived_by(ages, 2)):
+        # The fresh forecast goes by the jobs that have ended, and does not know that others have outlived them.
+        own += np.maximum(runtimes_of(part.issued) - own, 0) * outlived / (outlived + siblings.ended / 3)
+    weight = siblings.weight(ages, _PRIOR_SIBLINGS)
+    runtimes = own + weight * (np.array(runtimes_around(siblings.mean, SCALE_PER_SPREAD * siblings.spread)) - own)
+    waiting["runtimes"][part.waiting] = running["runtimes"][part.running] = runtimes
+    mean, conflict = siblings.log_mean(ages, own.item(MEDIAN_LEVEL), _PRIOR_SIBLINGS)
+    waiting["expected"][part.waiting] = max(RUNTIME.value(mean), 1)
+    waiting["doubt"][part.waiting] = 1 - (1 - _LASTING_DOUBT) * weight
+    waiting["conflict"][part.waiting] = conflict
 
 
 def _moved(parts: Sequence[Part], spans: Floats) -> Floats:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from erelong_protocol.facts import FutureStep
 from erelong_protocol.plans import Progress, StepProgress
 from erelong_protocol.records import CannotRunError, Job, Quantiles
-from predictors.engine.batches import Batches, Siblings
+from predictors.engine.batches import Batches
 from predictors.engine.finish import Finish, Part, finish_of, wait_of
 from predictors.engine.forecaster import Forecaster
 from predictors.engine.open_job import OpenJob
@@ -20,6 +20,7 @@ from predictors.engine.prediction import Question
 from predictors.engine.remaining import RemainingWait
 from predictors.engine.steps import MAX_LINKED, WorkStep, awaited_by, steps_of
 from predictors.plausible import is_plausible
+from predictors.scheduler.siblings import Siblings
 from predictors.targets import FINISH, REMAINING
 
 MIN_BATCH = 4
@@ -159,6 +160,7 @@ class WorkProgress:
             keys,
             is_alike=len({entry.scopes.exact for entry in step.entries}) == 1,
             earliest=min((question.offset for question in questions), default=0),
+            issued=step.entries[0].prediction,
             siblings=self._batches.siblings.get(like.batch) or Siblings(),
         )
 

@@ -15,13 +15,15 @@ import numpy as np
 from predictors.kernel import routine
 from predictors.scheduler.layout import NODE_RESOURCES, SLOTS, TIMES, TYPED_GPUS, Records, place_on_grid, slot_after
 from predictors.scheduler.problem import SLACK, Problem, counter_of, open_bins
-from predictors.scheduler.runtimes import draw, uniform
+from predictors.scheduler.runtimes import draw, mean_runtime, uniform
 from predictors.state.arrays import Floats, Indices
 
 KNOTS = 17
 """A row of like jobs reports the start of this many of them. The others lie in between."""
 MAX_RESERVATIONS = 12
 """How many starts one round reserves at most."""
+MANY_ROUNDS = 8
+"""Like jobs with more rounds than this ahead of them go by their mean runtime, since their own luck averages out."""
 BY_LIMITS = -1
 """The run in which every job uses all of its limit."""
 
@@ -309,8 +311,11 @@ def _start(
     """Start up to `room` of an item's jobs. Returns the new number of releases."""
     item, own, time = state.items[index], state.tasks[index], TIMES[slot]
     job, left = state.waiting[item["row"]], item["count"] - own["started"]
-    salt = job["unit"] + own["started"]
-    runtime = job["limit"] if number == BY_LIMITS else draw(job, 0.0, number, runs, salt, 1)
+    salt, is_long = job["unit"] + own["started"], left > MANY_ROUNDS * room
+    if number == BY_LIMITS:
+        runtime = job["limit"]
+    else:
+        runtime = mean_runtime(job, number, runs) if is_long else draw(job, 0.0, number, runs, salt, 1)
     # Where a step is longer than a job, several rounds of jobs follow each other within it.
     room = min(room, left, max(item["count"] // 8, 1))
     rounds = min(max(int((TIMES[slot + 1] - time) / runtime), 1), (left + room - 1) // room) if left > room else 1

@@ -14,7 +14,8 @@ from erelong_protocol.facts import QueueRow
 from erelong_protocol.lru import LruDict
 from erelong_protocol.records import Job
 from predictors.scheduler.inventory import Inventory, Pool, claimant_of, throttle
-from predictors.scheduler.layout import MAX_DEPENDENCIES, RUNTIME_LEVELS
+from predictors.scheduler.layout import MAX_DEPENDENCIES, MEDIAN_LEVEL, RUNTIME_LEVELS, SCALE_PER_SPREAD
+from predictors.scheduler.siblings import Running, Siblings
 from predictors.targets import RUNTIME
 
 Stage = Literal["held", "waiting", "running"]
@@ -25,7 +26,6 @@ Kind = tuple[str | int | float | None, ...]
 DEFAULT_RUNTIME = 3600
 """What is assumed of a job with no limit, on a cluster where nothing has finished yet."""
 
-_MEDIAN = RUNTIME_LEVELS.tolist().index(0.5)
 _LOGITS = np.log(RUNTIME_LEVELS / (1 - RUNTIME_LEVELS)).tolist()
 _SIBLING_SCALE, _PRIOR_SIBLINGS = 0.12, 0.7
 
@@ -60,7 +60,7 @@ class Group(Struct):
 
     @property
     def expected(self) -> float:
-        return max(math.exp(self.runtimes[_MEDIAN]) - RUNTIME.floor, 1.0)
+        return max(math.exp(self.runtimes[MEDIAN_LEVEL]) - RUNTIME.floor, 1.0)
 
     def add(self, keys: Iterable[str]) -> None:
         members = self.members
@@ -84,11 +84,14 @@ class Group(Struct):
         finer = () if coarsely else (job.user, job.time_limit_seconds, round(math.log(self.expected)))
         self.kind = self.stage, job.partition, self.cpus, job.gpus, int(began), *finer
 
-    def learn_from_siblings(self, count: int, mean_log: float) -> None:
-        """Move the runtimes towards those of the array's tasks that have ended, `count` of them by now."""
-        weight = 1 / (1 + _PRIOR_SIBLINGS) if count == 1 else 0.5
-        seen = runtimes_around(mean_log, _SIBLING_SCALE)
-        self.runtimes = tuple(own + weight * (other - own) for own, other in zip(self.runtimes, seen, strict=True))
+
+def runtimes_after(siblings: Siblings, running: Running, forecast: Runtimes) -> Runtimes:
+    """For an array's other tasks: the first `forecast`, moved to their mean, and narrowed as far as that is known."""
+    weight, median = siblings.weight(running, _PRIOR_SIBLINGS), forecast[MEDIAN_LEVEL]
+    mean, conflict = siblings.log_mean(running, median, _PRIOR_SIBLINGS)
+    scale = weight * math.hypot(_SIBLING_SCALE, siblings.spread / math.sqrt(siblings.count))
+    seen = runtimes_around(mean, math.hypot(scale, SCALE_PER_SPREAD * conflict))
+    return tuple(other + (1 - weight) * (own - median) for own, other in zip(forecast, seen, strict=True))
 
 
 def pools_of(group: Group, row: QueueRow, inventory: Inventory) -> tuple[tuple[Pool, ...], int]:

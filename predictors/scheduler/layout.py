@@ -14,6 +14,9 @@ Records = NDArray[Any]
 
 MAX_POOLS, MAX_DEPENDENCIES, MAX_BINS, MAX_GPU_TYPES = 14, 8, 62, 8
 RUNTIME_LEVELS = np.array([0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975, 0.999])
+MEDIAN_LEVEL = RUNTIME_LEVELS.tolist().index(0.5)
+SCALE_PER_SPREAD = 0.55
+"""The scale of a logistic distribution whose standard deviation is 1."""
 
 CPUS, MEMORY, GPUS, TYPED_GPUS = range(4)
 """What a job takes of a node. A bin has the first three, and then a column for each type of GPU."""
@@ -29,7 +32,9 @@ JOB = np.dtype(
         ("queued", "f8"),  # when they began to wait
         ("moved_at", "f8"),  # when the last of them came or left
         ("limit", "f8"),
-        ("expected", "f8"),  # the median runtime
+        ("expected", "f8"),  # the median runtime, or the mean of like jobs that have ended
+        ("doubt", "f8"),  # the share of the spread of `runtimes` that applies to the mean of many
+        ("conflict", "f8"),  # a further log spread of that mean, where ended jobs and the forecast disagree
         ("cpus", "f8"),
         ("owner", "i8"),  # this and the next four are hashes
         ("partition", "i8"),

@@ -67,6 +67,7 @@ class RowWriter:
         uses = cpus, demand.memory, demand.gpus, nodes * (nodes > 1 or demand.exclusive), 1
         fields: dict[str, Any] = {
             "cpus": cpus,
+            "doubt": 1,
             "owner": hash_of(job.user),
             "partition": hash_of(job.partition),
             # The scheduler may know of a start first.

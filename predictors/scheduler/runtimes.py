@@ -9,7 +9,7 @@ import numpy as np
 
 from predictors.distribution import TAIL
 from predictors.kernel import kernel, routine
-from predictors.scheduler.layout import MAX_POOLS, RUNTIME_LEVELS, Records
+from predictors.scheduler.layout import MAX_POOLS, RUNTIME_LEVELS, SCALE_PER_SPREAD, Records
 from predictors.targets import RUNTIME
 
 OWN_SHARE = 0.3
@@ -46,14 +46,28 @@ def hazard_of(job: Any, age: float) -> float:
 def draw(job: Any, hazard: float, run: int, runs: int, salt: int, jobs: int) -> float:
     """The whole runtime of the slowest of so many like `jobs`.
 
-    Over the `runs`, each family goes once through its distribution, in an order of its own. Like jobs share most of
-    their luck, so the odds of the slowest one's level grow only with the root of their number.
+    Like jobs share most of their luck, so the odds of the slowest one's level grow only with the root of their number.
     """
-    own = uniform(salt, run)
-    stride = 1 + _remainder(math.floor((job["family"] + 0.5) / runs), runs - 1)
-    shared = _remainder(run * stride + job["family"], runs)  # `runs` is a prime
+    own, shared = uniform(salt, run), _luck(job, run, runs)
     level = own / OWN_SHARE if own < OWN_SHARE else (shared + (own - OWN_SHARE) / (1 - OWN_SHARE)) / runs
     return _runtime_at(job, hazard + math.log(1 + math.sqrt(jobs) * level / (1 - level)))
+
+
+@routine
+def mean_runtime(job: Any, run: int, runs: int) -> float:
+    """Of very many like jobs, in one run. Only their family's luck is left in it."""
+    level, median = (_luck(job, run, runs) + 0.5) / runs, _quantile(job, 0.5)
+    own = 0.3 * _quantile(job, 0.1) + 0.4 * median + 0.3 * _quantile(job, 0.9)  # Swanson's rule for a mean
+    factor = ((OWN_SHARE * own + (1 - OWN_SHARE) * _quantile(job, level)) / median) ** job["doubt"]
+    mean = job["expected"] * factor * (level / (1 - level)) ** (SCALE_PER_SPREAD * job["conflict"])
+    return float(min(max(mean, 1.0), job["limit"]))
+
+
+@routine
+def _luck(job: Any, run: int, runs: int) -> int:
+    """Over the `runs`, a prime number of them, each family goes once through its distribution, in its own order."""
+    stride = 1 + _remainder(math.floor((job["family"] + 0.5) / runs), runs - 1)
+    return _remainder(run * stride + job["family"], runs)
 
 
 @routine
@@ -72,6 +86,11 @@ def first_end(running: Records, pool: int, now: float) -> float:
                 runtime = _runtime_at(job, hazard_of(job, max(now - job["since"], 0.0)) + math.log(2))
                 end = min(end, max(job["since"] + runtime, now))
     return end
+
+
+@routine
+def _quantile(job: Any, level: float) -> float:
+    return _runtime_at(job, -math.log(1 - level))
 
 
 @routine

@@ -17,14 +17,14 @@ from msgspec.structs import replace
 from erelong_protocol.facts import QueueRow, Resources
 from erelong_protocol.lru import LruDict
 from predictors.scheduler import peaks
-from predictors.scheduler.groups import Group, dependencies_of
+from predictors.scheduler.groups import Group, Runtimes, dependencies_of, runtimes_after
 from predictors.scheduler.inventory import ARRAY, NO_ROW, Inventory, hardware_key
 from predictors.scheduler.layout import CPUS, JOB, Records
 from predictors.scheduler.rows import MAX_KEPT_POOLS, JobRows, RowWriter
 from predictors.scheduler.runtimes import first_end
+from predictors.scheduler.siblings import MEMORY, Siblings
 from predictors.state.arrays import Floats
 from predictors.state.table import Table, key_of
-from predictors.targets import RUNTIME
 
 FACT_SECONDS = 3600
 """A fact that nobody has confirmed for this long is dropped."""
@@ -46,7 +46,7 @@ class Workload(Struct, dict=True):
     """`groups` are by number, oldest first.
 
     `queue_rows` has the scheduler's rows, each with when it was sent, and `priorities` each user's latest. `siblings`
-    counts each open array's ended tasks, with their mean log runtime. `cpus` has the sizes that a site has stated.
+    has each open array's forecast, and its ended tasks. `cpus` has the sizes that a site has stated.
     """
 
     resources: Resources | None = None
@@ -56,7 +56,7 @@ class Workload(Struct, dict=True):
     priorities: LruDict[str, float] = field(default_factory=LruDict)
     groups: dict[str, Group] = {}
     next_number: int = 0
-    siblings: dict[str, tuple[int, float]] = {}
+    siblings: dict[str, tuple[Runtimes, Siblings]] = {}
     pools: Table = field(default_factory=lambda: Table(peaks.WIDTH))
 
     def __post_init__(self) -> None:
@@ -145,7 +145,7 @@ class Workload(Struct, dict=True):
         group.moved_at = now
         self._remove(key)
         if (array_id := group.job.array_id or "") in self._arrays and runtime is not None:
-            self._learn_sibling(array_id, RUNTIME.log(runtime))
+            self._learn_sibling(array_id, group.runtimes, runtime, now)
         elif array_id and array_id not in self._arrays and is_last:
             self.siblings.pop(array_id, None)
             self.pools.evict_first(key_of(ARRAY + array_id))
@@ -359,12 +359,15 @@ class Workload(Struct, dict=True):
                     job, row_id = replace(group.job, job_id=job_id), self._row_id(job_id, group.job.array_id)
                     self._add(key, replace(group, job=job, row_id=row_id, members=LruDict()), alone=True)
 
-    def _learn_sibling(self, array_id: str, log: float) -> None:
-        count, mean = self.siblings.get(array_id, (0, 0.0))
-        count, mean = self.siblings[array_id] = count + 1, mean + (log - mean) / (count + 1)
-        if math.log2(count).is_integer():
-            for number in sorted(self._arrays[array_id]):
-                self.groups[number].learn_from_siblings(count, mean)
+    def _learn_sibling(self, array_id: str, forecast: Runtimes, runtime: float, now: float) -> None:
+        forecast, siblings = self.siblings.setdefault(array_id, (forecast, Siblings()))
+        siblings.add(runtime)
+        if siblings.ended.bit_count() == 1 or siblings.ended % MEMORY == 0:
+            groups = {number: self.groups[number] for number in sorted(self._arrays[array_id])}
+            running = [(len(one.members), now - one.since) for one in groups.values() if one.stage == "running"]
+            runtimes = runtimes_after(siblings, running, forecast)
+            for number, group in groups.items():
+                group.runtimes = runtimes
                 self._rewrite(number)
 
 

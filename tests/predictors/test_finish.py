@@ -186,3 +186,32 @@ def test_another_users_jobs_under_the_same_id_are_not_of_the_array(engine):
     for number, user in enumerate(("ada", "bob", "bob")):
         submit(engine, number, array_id="sweep", user=user)
     assert engine.array("sweep").tasks == {"pending": 1}
+
+
+def varied(size, runtimes):
+    """An array that fills the pool from the start."""
+    free, tasks = [START + 1] * SLOTS, []
+    for task in range(size):
+        start, runtime = heapq.heappop(free), round(runtimes(task))
+        heapq.heappush(free, start + runtime)
+        tasks.append(finished(f"99_{task}", START, start - START, runtime, name="task", array_id="99"))
+    return tasks
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_array_whose_runtimes_vary_widely_goes_by_their_mean(engine, seed):
+    rng = random.Random(seed)
+    tasks = varied(1500, lambda _: min(rng.lognormvariate(5.5, 1.2) + 1, 7200))
+    run(until(sorted(task.end_time for task in tasks)[150], events_of(tasks)), engine)
+    end, last = engine.array("99").remaining_seconds, engine.lookup("99_1499").current.remaining_wait_seconds
+    for told, actual in ((end, max(task.end_time for task in tasks)), (last, tasks[-1].start_time)):
+        assert told.p10 < actual - engine.now < told.p90
+        assert told.p50 == pytest.approx(actual - engine.now, rel=0.3)
+
+
+def test_an_array_does_not_go_by_the_tasks_that_crash_while_its_others_run_on(engine):
+    tasks = varied(300, lambda task: 1 if task % 3 == 0 else TASK)
+    run(until(START + 200, events_of(tasks)), engine)
+    end, last = engine.array("99").remaining_seconds, engine.lookup("99_299").current.remaining_wait_seconds
+    assert end.p10 < max(task.end_time for task in tasks) - engine.now < end.p90
+    assert last.p10 < tasks[-1].start_time - engine.now < last.p90
