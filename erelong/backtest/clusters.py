@@ -12,6 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,6 +67,10 @@ def run_all(backtests: Sequence[Backtest], on_progress: Callable[[int, int], Non
     if len(backtests) == 1:
         return [_run(backtests[0], partial(on_progress, 0))]
     context = multiprocessing.get_context("spawn")
+    # A terminal that closes signals the whole group. The tracker must outlive that, and it inherits what is ignored.
+    on_hangup = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    resource_tracker.ensure_running()
+    signal.signal(signal.SIGHUP, on_hangup)
     applied = context.RawArray("q", len(backtests))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with ProcessPoolExecutor(min(cores, len(backtests)), context, _prepare, (applied, gc.get_threshold()[0])) as pool:

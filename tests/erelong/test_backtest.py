@@ -2,6 +2,7 @@ import json
 import math
 import os
 import re
+import signal
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -219,6 +220,20 @@ def test_each_of_several_clusters_fares_as_it_would_alone(tmp_path):
     assert records_in(tmp_path / "out...%2Fwest.jsonl") == records_in(tmp_path / "out.jsonl")
     assert "east" in (tmp_path / "report.east.html").read_text()
     assert WarmStart([tmp_path / "seed.east"]).names == ["east"]
+
+
+def test_a_closed_terminal_ends_several_clusters_quietly_and_leaves_no_copy_of_their_jobs(tmp_path):
+    log, scratch = tmp_path / "both.psv", tmp_path / "scratch"
+    rows = (f"{k}|ada|COMPLETED|{START + k}|{START + k}|{START + k + 9}|c{k % 2}" for k in range(20_000))
+    log.write_text("\n".join(["JobID|User|State|Submit|Start|End|Cluster", *rows]))
+    scratch.mkdir()
+    command = [*COMMAND, "backtest", log, "--members", "last2", "--forecasts", tmp_path / "out.jsonl"]
+    environment = ENVIRONMENT | {"TMPDIR": str(scratch)}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
+        eventually((tmp_path / "out.c0.jsonl").exists)
+        os.killpg(run.pid, signal.SIGHUP)
+        assert "Traceback" not in run.communicate(timeout=PATIENCE)[1]
+    assert (run.returncode, list(scratch.iterdir())) == (1, [])
 
 
 def test_a_cluster_with_no_jobs_in_the_window_is_named(tmp_path):
