@@ -39,6 +39,8 @@ AVERAGING = 0.02
 """Forecasts come from a running average of the weights, which moves this far at each step."""
 FRESH_SHARE = 0.15
 """The share of each batch that is drawn from the latest outcomes. The rest leans towards recent examples."""
+MIN_TRUST = 0.3
+"""The share of its outputs that a network keeps, however far a job is from its examples."""
 MAX_REFIT_STEPS = 2000
 """How many steps a network takes at most when it has to be fitted from scratch at a restore."""
 
@@ -47,8 +49,8 @@ _f = np.float32
 _DROPOUT_MASK = (np.random.RandomState(0).random_sample(2**14) > DROPOUT).astype(_f) / _f(1 - DROPOUT)
 _COUNT, _MEAN, _VARIANCE, _SCALE = range(4)
 
-Network = tuple[Floats, Floats, Floats, Floats, Indices, Floats]
-"""What forecasts are made with: the inputs' moments, three layers, and the components' anchors and priors."""
+Network = tuple[Floats, Floats, Floats, Floats, Indices, Floats, float]
+"""What forecasts are made with: the inputs' moments, three layers, the components' anchors and priors, and a reach."""
 
 
 @cache
@@ -71,7 +73,8 @@ class Mdn:
     """The network of one target. It reads the start of a row, up to `inputs`.
 
     The `optional` inputs start with no weight, and leave the random draws for the others as they would be. `edges` are
-    the values, in the target's unit, for which the probability of staying below is published.
+    the values, in the target's unit, for which the probability of staying below is published. `reach` is as in
+    `TargetSpec`.
     """
 
     def __init__(
@@ -81,6 +84,7 @@ class Mdn:
         inputs: Columns,
         components: Sequence[Component],
         edges: Sequence[float],
+        reach: float = math.inf,
         optional: Sequence[str] = (),
         seed: int = 0,
     ) -> None:
@@ -96,7 +100,7 @@ class Mdn:
         self._mlp = Mlp((len(inputs), *HIDDEN, 3 * len(components)), _f)
         self._average = np.zeros_like(self._mlp.weights)
         first, second, last = self._mlp.split(self._average)
-        self.arrays: Network = self._moments, first, second, last, self._anchors, self._priors
+        self.arrays: Network = self._moments, first, second, last, self._anchors, self._priors, reach
         random = np.random.RandomState(seed)
         usual = np.array([name not in optional for name in names])
         self._usual = int(usual.sum())
@@ -195,10 +199,23 @@ def _standardise(row: Row, moments: Floats, out: Floats) -> None:
 
 @allocating_routine
 def mixture_of(network: Network, row: Row) -> Floats:
-    moments, first, second, last, anchors, priors = network
+    moments, first, second, last, anchors, priors, reach = network
     inputs = np.empty(len(first) - 1, _f)
     _standardise(row, moments, inputs)
-    return components_of(linear(relu(linear(relu(linear(inputs, first)), second)), last), row, anchors, priors)
+    outputs = linear(relu(linear(relu(linear(inputs, first)), second)), last)
+    trust = min(max(reach / _distance(row, moments), MIN_TRUST), 1.0) if reach < math.inf else 1.0
+    for k in range(len(outputs)):
+        outputs[k] *= trust
+    return components_of(outputs, row, anchors, priors)
+
+
+@routine
+def _distance(row: Row, moments: Floats) -> float:
+    """The mean square of a row's standard scores, which is about 1 for a usual job."""
+    total = 0.0
+    for k in range(moments.shape[1]):
+        total += ((row[k] - moments[_MEAN, k]) * moments[_SCALE, k]) ** 2 * (row[k] != MISSING)
+    return total / int(moments.shape[1])
 
 
 @kernel

@@ -71,7 +71,7 @@ class NeuralMdn:
         self._memos = {name: _MEMOS[name] for name in members if name in _MEMOS}
         components = (*spec.components, *(Component(anchor, 0.15, 0.2) for anchor in names[: len(members)]))
         name, inputs = f"neural_mdn.{target.name}", (*inputs, *self.inputs)
-        self.network = Mdn(name, target, inputs, components, spec.edges, optional=names, seed=SEED)
+        self.network = Mdn(name, target, inputs, components, spec.edges, spec.reach, optional=names, seed=SEED)
         self.weight = 0.5
         self.calibration = Calibration()
 

@@ -38,6 +38,9 @@ class TargetSpec:
     else on its best member. `step_interval` is how many examples and outcomes pass between a mature network's steps,
     unless `step_seconds` pass first. `edges` are values for which the probability of staying below is published.
     `neural` names the torch members that predict the target.
+
+    For a job whose inputs' mean squared standard score is beyond `reach`, the network would only extrapolate its
+    noise. Its outputs then fade, towards the components as they are specified.
     """
 
     features: tuple[str, ...]
@@ -51,6 +54,7 @@ class TargetSpec:
     step_seconds: float = 86400
     edges: tuple[float, ...] = ()
     neural: tuple[str, ...] = ()
+    reach: float = math.inf
 
 
 def _near(prefix: str, anchors: str, scale: float, offset_scale: float) -> tuple[Component, ...]:
@@ -75,6 +79,7 @@ TARGET_SPECS = {
     RUNTIME: TargetSpec(
         features=("request.", "attribute.", "runtime.", *_OWN_QUEUE),
         neural=("bigru", "script"),
+        reach=2.0,
         components=(
             *_ANYWHERE,
             Component("floor", 0.02, 0.2),  # a crash at the start

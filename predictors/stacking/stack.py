@@ -103,7 +103,9 @@ class Stack:
         self.columns = own + (self._neural.inputs if self._neural else ())
         self.inputs = tuple(map(name_of, self.columns))
         self.gbdt = GbdtStacker(target, own[: own.index("trees")], on_change)
-        self._network = Mdn(f"mdn.{target.name}", target, own, self._spec.components, self._spec.edges)
+        self._network = Mdn(
+            f"mdn.{target.name}", target, own, self._spec.components, self._spec.edges, self._spec.reach
+        )
         self._networks = [self._network, self._neural.network] if self._neural else [self._network]
         self._calibration, self._schedule, self._reliance = state.calibration, state.schedule, state.reliance
         self._simulated_at = self.inputs.index(SIMULATED[0]) if self._spec.simulated else -1

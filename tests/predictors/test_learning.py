@@ -65,6 +65,21 @@ def test_repeated_jobs_come_out_nearly_exact_despite_crashes(rng):
         assert forecast.wait_class_probabilities[0] > 0.95
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sites_first_burst_has_runtime_ranges_that_hold(seed):
+    rng = np.random.default_rng(seed)
+
+    def runtimes(user, size=None):
+        return rng.lognormal(5 + user / 3, 0.5, size)
+
+    history = [finished(k, START + 900 * k, 1, int(runtimes(k % 8)), user=f"u{k % 8}") for k in range(1200)]
+    engine, now, held = trained(history), START + 900 * 1200, []
+    for user in range(8):
+        burst = [event("submitted", now, job(f"{user}_{k}", now, user=f"u{user}")) for k in range(60)]
+        held.append(np.mean(runtimes(user, 1000) <= forecasts(run(burst, engine))[-1].runtime_seconds.p90))
+    assert 0.88 < np.mean(held) < 0.99
+
+
 def test_a_callers_own_attribute_counts(rng):
     sizes = np.exp(rng.uniform(4, 8.5, 1500)).tolist()
     engine = trained([finished(k, START + 6000 * k, 0, round(s), attributes={"rows": s}) for k, s in enumerate(sizes)])
