@@ -190,7 +190,7 @@ def _learn_from_siblings(part: Part, waiting: Records, running: Records, now: fl
     mean, conflict = siblings.log_mean(ages, own.item(MEDIAN_LEVEL), _PRIOR_SIBLINGS)
     waiting["expected"][part.waiting] = max(RUNTIME.value(mean), 1)
     waiting["doubt"][part.waiting] = 1 - (1 - _LASTING_DOUBT) * weight
-    waiting["conflict"][part.waiting] = conflict
+    waiting["conflict"][part.waiting], waiting["informed"][part.waiting] = conflict, siblings.ended > 0
 
 
 def _moved(parts: Sequence[Part], spans: Floats) -> Floats:

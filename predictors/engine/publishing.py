@@ -139,6 +139,7 @@ class Publisher:
             return []
         array_id = reviews.popitem(last=False)[0]
         reviews[array_id] = now + UPDATE_GAP
+        self._features.workload.review_array(array_id, self._clock.for_models)
         tasks, record = self._batches.tasks_of(array_id), self._batches.arrays[array_id]
         states, left = self._work.end_of(tasks, now)
         end = (now + left.p50, now + left.p90) if left else ()

@@ -22,8 +22,7 @@ KNOTS = 17
 """A row of like jobs reports the start of this many of them. The others lie in between."""
 MAX_RESERVATIONS = 12
 """How many starts one round reserves at most."""
-MANY_ROUNDS = 8
-"""Like jobs with more rounds than this ahead of them go by their mean runtime, since their own luck averages out."""
+FEW_ROUNDS, MANY_JOBS = 8, 500
 BY_LIMITS = -1
 """The run in which every job uses all of its limit."""
 
@@ -311,14 +310,16 @@ def _start(
     """Start up to `room` of an item's jobs. Returns the new number of releases."""
     item, own, time = state.items[index], state.tasks[index], TIMES[slot]
     job, left = state.waiting[item["row"]], item["count"] - own["started"]
-    salt, is_long = job["unit"] + own["started"], left > MANY_ROUNDS * room
+    salt, step = job["unit"] + own["started"], TIMES[slot + 1] - time
     if number == BY_LIMITS:
         runtime = job["limit"]
+    elif _goes_by_mean(job, left, room, step):
+        runtime = mean_runtime(job, number, runs)
     else:
-        runtime = mean_runtime(job, number, runs) if is_long else draw(job, 0.0, number, runs, salt, 1)
+        runtime = draw(job, 0.0, number, runs, salt, 1)
     # Where a step is longer than a job, several rounds of jobs follow each other within it.
     room = min(room, left, max(item["count"] // 8, 1))
-    rounds = min(max(int((TIMES[slot + 1] - time) / runtime), 1), (left + room - 1) // room) if left > room else 1
+    rounds = min(max(int(step / runtime), 1), (left + room - 1) // room) if left > room else 1
     begins = own["ready"] if slot == own["ready_slot"] else time
     first, own["started"] = own["started"], min(own["started"] + room * rounds, item["count"])
     for knot in range(own["knot"], KNOTS):
@@ -345,6 +346,15 @@ def _start(
                 if amount:
                     count = _take(state, releases, count, counter_of(job, bin, resource), amount, until, end, limit)
     return count
+
+
+@routine
+def _goes_by_mean(job: Any, left: int, room: int, step: float) -> bool:
+    """Whether like jobs' own luck averages out. A draw would end them too soon, since a short one counts for more.
+
+    That is so where they are many, where a step holds several rounds, or where ended jobs have shown their mean.
+    """
+    return bool(left > FEW_ROUNDS * room and (left > MANY_JOBS or step > 2 * job["expected"] or job["informed"]))
 
 
 @routine

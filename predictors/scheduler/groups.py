@@ -56,6 +56,7 @@ class Group(Struct):
     row_id: str | None = None
     priority: float = 0.0
     mixed: bool = False
+    informed: bool = False
     members: LruDict[str, int] = field(default_factory=LruDict)
 
     @property

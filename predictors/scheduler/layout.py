@@ -33,6 +33,7 @@ JOB = np.dtype(
         ("moved_at", "f8"),  # when the last of them came or left
         ("limit", "f8"),
         ("expected", "f8"),  # the median runtime, or the mean of like jobs that have ended
+        ("informed", "i8"),  # whether any have
         ("doubt", "f8"),  # the share of the spread of `runtimes` that applies to the mean of many
         ("conflict", "f8"),  # a further log spread of that mean, where ended jobs and the forecast disagree
         ("cpus", "f8"),

@@ -54,7 +54,8 @@ class RowWriter:
             priority += 0.5  # the scheduler lists a task by itself when that is the next of its array
         not_before = 0.0 if running else float(ready_at(group, row))
         numbers = group.since, group.queued, group.moved_at, limit, min(expected, limit), priority, not_before
-        ids = len(group.members), hash_of(group.family), hash_of(job.array_id or job.job_id), hash_of(job.job_id)
+        hashes = hash_of(group.family), hash_of(job.array_id or job.job_id), hash_of(job.job_id)
+        ids = len(group.members), int(group.informed), *hashes
         table = pools.with_room(MAX_POOLS, MAX_KEPT_POOLS) if claim else pools.arrays
         _write(cells, index, template, table, claim, numbers, ids, group.runtimes)
 
@@ -149,7 +150,7 @@ def _write(
     cells[index], sizes = template[0][0], template[1]
     job = cells[index]
     job["since"], job["queued"], job["moved_at"], job["limit"], job["expected"], priority, job["not_before"] = numbers
-    job["count"], job["family"], job["unit"], job["task"] = ids
+    job["count"], job["informed"], job["family"], job["unit"], job["task"] = ids
     job["priority"] += priority
     for k in range(len(runtimes)):
         job["runtimes"][k] = runtimes[k]

@@ -22,7 +22,7 @@ from predictors.scheduler.inventory import ARRAY, NO_ROW, Inventory, hardware_ke
 from predictors.scheduler.layout import CPUS, JOB, Records
 from predictors.scheduler.rows import MAX_KEPT_POOLS, JobRows, RowWriter
 from predictors.scheduler.runtimes import first_end
-from predictors.scheduler.siblings import MEMORY, Siblings
+from predictors.scheduler.siblings import Siblings
 from predictors.state.arrays import Floats
 from predictors.state.table import Table, key_of
 
@@ -34,6 +34,8 @@ FEW_RUNNING = 256
 """Up to this many running jobs have a row each."""
 MAX_ROWS = 1500
 """Beyond this many rows, single jobs are mixed with others of their size. Beyond twice as many, all are."""
+SMALL_CHANGE = 0.05
+"""A row is not written again for a smaller change of its log runtimes."""
 MAX_QUEUE_ROWS, MAX_USERS = 250_000, 10_000
 
 _shape_of = attrgetter(
@@ -149,6 +151,19 @@ class Workload(Struct, dict=True):
         elif array_id and array_id not in self._arrays and is_last:
             self.siblings.pop(array_id, None)
             self.pools.evict_first(key_of(ARRAY + array_id))
+
+    def review_array(self, array_id: str, now: float) -> None:
+        """Bring an array's runtimes up to date with its tasks that have ended, and the ages of those that run."""
+        if array_id not in self.siblings:
+            return
+        forecast, siblings = self.siblings[array_id]
+        groups = {number: self.groups[number] for number in sorted(self._arrays.get(array_id, ()))}
+        running = [(len(one.members), now - one.since) for one in groups.values() if one.stage == "running"]
+        runtimes = runtimes_after(siblings, running, forecast)
+        for number, group in groups.items():
+            if not group.informed or math.dist(group.runtimes, runtimes) > SMALL_CHANGE:
+                group.runtimes, group.informed = runtimes, True
+                self._rewrite(number)
 
     def with_newcomer(self, group: Group) -> tuple[Any, int, int]:
         """The waiting rows as they would be with one more job, its row among them, and its position in that."""
@@ -360,15 +375,10 @@ class Workload(Struct, dict=True):
                     self._add(key, replace(group, job=job, row_id=row_id, members=LruDict()), alone=True)
 
     def _learn_sibling(self, array_id: str, forecast: Runtimes, runtime: float, now: float) -> None:
-        forecast, siblings = self.siblings.setdefault(array_id, (forecast, Siblings()))
+        _, siblings = self.siblings.setdefault(array_id, (forecast, Siblings()))
         siblings.add(runtime)
-        if siblings.ended.bit_count() == 1 or siblings.ended % MEMORY == 0:
-            groups = {number: self.groups[number] for number in sorted(self._arrays[array_id])}
-            running = [(len(one.members), now - one.since) for one in groups.values() if one.stage == "running"]
-            runtimes = runtimes_after(siblings, running, forecast)
-            for number, group in groups.items():
-                group.runtimes = runtimes
-                self._rewrite(number)
+        if siblings.ended.bit_count() == 1:
+            self.review_array(array_id, now)
 
 
 def _id_of(key: str) -> str:
