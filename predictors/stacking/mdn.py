@@ -39,8 +39,8 @@ AVERAGING = 0.02
 """Forecasts come from a running average of the weights, which moves this far at each step."""
 FRESH_SHARE = 0.15
 """The share of each batch that is drawn from the latest outcomes. The rest leans towards recent examples."""
-MIN_TRUST = 0.3
-"""The share of its outputs that a network keeps, however far a job is from its examples."""
+OUTLYING = 2.0
+"""Inputs with a larger standard score than this fade, where a job is beyond the network's reach."""
 MAX_REFIT_STEPS = 2000
 """How many steps a network takes at most when it has to be fitted from scratch at a restore."""
 
@@ -202,11 +202,11 @@ def mixture_of(network: Network, row: Row) -> Floats:
     moments, first, second, last, anchors, priors, reach = network
     inputs = np.empty(len(first) - 1, _f)
     _standardise(row, moments, inputs)
-    outputs = linear(relu(linear(relu(linear(inputs, first)), second)), last)
-    trust = min(max(reach / _distance(row, moments), MIN_TRUST), 1.0) if reach < math.inf else 1.0
-    for k in range(len(outputs)):
-        outputs[k] *= trust
-    return components_of(outputs, row, anchors, priors)
+    distance = _distance(row, moments) if reach < math.inf else 0.0
+    for k in range(len(inputs) if distance > reach else 0):
+        if math.fabs(inputs[k]) > OUTLYING:
+            inputs[k] *= reach / distance
+    return components_of(linear(relu(linear(relu(linear(inputs, first)), second)), last), row, anchors, priors)
 
 
 @routine

@@ -40,7 +40,7 @@ class TargetSpec:
     `neural` names the torch members that predict the target.
 
     For a job whose inputs' mean squared standard score is beyond `reach`, the network would only extrapolate its
-    noise. Its outputs then fade, towards the components as they are specified.
+    noise. The outlying inputs then fade towards their means.
     """
 
     features: tuple[str, ...]

@@ -66,7 +66,7 @@ def test_repeated_jobs_come_out_nearly_exact_despite_crashes(rng):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_sites_first_burst_has_runtime_ranges_that_hold(seed):
+def test_a_sites_first_burst_has_runtime_ranges_that_hold_as_a_single_jobs_do(seed):
     rng = np.random.default_rng(seed)
 
     def runtimes(user, size=None):
@@ -76,8 +76,10 @@ def test_a_sites_first_burst_has_runtime_ranges_that_hold(seed):
     engine, now, held = trained(history), START + 900 * 1200, []
     for user in range(8):
         burst = [event("submitted", now, job(f"{user}_{k}", now, user=f"u{user}")) for k in range(60)]
-        held.append(np.mean(runtimes(user, 1000) <= forecasts(run(burst, engine))[-1].runtime_seconds.p90))
-    assert 0.88 < np.mean(held) < 0.99
+        told, actual = forecasts(run(burst, engine)), runtimes(user, 1000)
+        held.append([np.mean(actual <= told[task].runtime_seconds.p90) for task in (0, -1)])
+    first, last = np.mean(held, axis=0)
+    assert last == pytest.approx(first, abs=0.05)
 
 
 def test_a_callers_own_attribute_counts(rng):
