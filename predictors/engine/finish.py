@@ -38,6 +38,7 @@ _LEVELS = (np.arange(RUNS) + 0.5) / RUNS
 _at_runtime_levels = itemgetter(*np.searchsorted(LEVELS, RUNTIME_LEVELS - 1e-9).tolist())
 _SIMULATED = [COLUMN[name] for name in SIMULATED[:4]]
 _TENTHS = (RUNS - 1) * np.array((0.1, 0.5, 0.9))
+_SPREADS = SCALE_PER_SPREAD * np.log(LEVELS / (1 - LEVELS))
 _NEVER = TIMES[-1]
 _PRIOR_SIBLINGS = 3
 _LASTING_DOUBT = 0.3
@@ -56,7 +57,8 @@ class Part:
     """A step: the open jobs under `keys`, or else `count` jobs that would enter as `group`, `after` earlier parts.
 
     `prediction` is for one more such job, and `issued` is the oldest's. `waits` are those of the first and the last
-    that have yet to start. A begin time or maintenance keeps it from starting before `earliest`.
+    that have yet to start. A begin time or maintenance keeps it from starting before `earliest`. `mean_error` is the
+    log spread of its mean runtime, as its `siblings` show it.
     """
 
     prediction: JobPrediction
@@ -69,6 +71,7 @@ class Part:
     earliest: float = 0
     issued: JobPrediction | None = None
     siblings: Siblings = field(default_factory=Siblings)
+    mean_error: float = 0
     waiting: list[int] = field(default_factory=list)
     running: list[int] = field(default_factory=list)
 
@@ -181,16 +184,17 @@ def _learn_from_siblings(part: Part, waiting: Records, running: Records, now: fl
     """Move a batch's rows towards those of its jobs that have ended."""
     own, siblings = np.array(runtimes_of(part.prediction)), part.siblings
     ages = [(count, now - since) for count, since in running[["count", "since"]][part.running].tolist()]
-    if part.issued and siblings.ended and (outlived := siblings.outlived_by(ages, 2)):
+    if part.issued and siblings.ended and siblings.outlived_by(ages):
         # The fresh forecast goes by the jobs that have ended, and does not know that others have outlived them.
-        own += np.maximum(runtimes_of(part.issued) - own, 0) * outlived / (outlived + siblings.ended / 3)
+        own += np.maximum(runtimes_of(part.issued) - own, 0) * (1 - siblings.weight(ages, 0))
     weight = siblings.weight(ages, _PRIOR_SIBLINGS)
     runtimes = own + weight * (np.array(runtimes_around(siblings.mean, SCALE_PER_SPREAD * siblings.spread)) - own)
     waiting["runtimes"][part.waiting] = running["runtimes"][part.running] = runtimes
-    mean, conflict = siblings.log_mean(ages, own.item(MEDIAN_LEVEL), _PRIOR_SIBLINGS)
-    waiting["expected"][part.waiting] = max(RUNTIME.value(mean), 1)
+    left, median = int(waiting["count"][part.waiting].sum()), max(RUNTIME.value(own.item(MEDIAN_LEVEL)), 1)
+    waiting["expected"][part.waiting], part.mean_error = siblings.mean_seconds(ages, left, median, _PRIOR_SIBLINGS)
     waiting["doubt"][part.waiting] = 1 - (1 - _LASTING_DOUBT) * weight
-    waiting["conflict"][part.waiting], waiting["informed"][part.waiting] = conflict, siblings.ended > 0
+    waiting["mean_error"][part.waiting] = part.mean_error
+    waiting["informed"][part.waiting] = bool(siblings.ended or part.mean_error)
 
 
 def _moved(parts: Sequence[Part], spans: Floats) -> Floats:
@@ -254,6 +258,9 @@ def _predicted(parts: Sequence[Part], critical: list[int], runs: _Runs, forecast
         ceiling = min(ceiling, max(one.prediction.targets[RUNTIME].distribution.ceiling for one in parts))
     derived = np.array([inputs[name] for name in TARGET_SPECS[FINISH].derived])
     [(distribution, example)] = forecaster.stacks.predict(features, [Query(FINISH, {}, expected, ceiling)], derived)
+    if is_one_batch and part.waiting:  # the network may have seen only batches that were better known
+        logs, least = distribution.logs, distribution.logs[MEDIAN] + part.mean_error * _SPREADS
+        logs[:] = np.where(_SPREADS > 0, np.maximum(logs, least), np.minimum(logs, least)).clip(log(0), ceiling)
     for wait in part.waits[:1] if part.keys or not part.after else ():  # it can't end before a job has started and run
         soonest = np.maximum(wait.seconds - offset, 0) + RUNTIME.value(runtimes[0])
         np.maximum(distribution.logs, np.log(soonest + FINISH.floor), out=distribution.logs)

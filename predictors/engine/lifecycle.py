@@ -273,8 +273,7 @@ class Lifecycle:
             job = replace(job, state="cancelled" if never_ran else "completed")
         job = job if job.attempt >= entry.job.attempt else replace(job, attempt=entry.job.attempt)
         self._store.update(entry, job)
-        ran = job.runtime_seconds or (job.end_time or event.time) - (entry.started_at or math.inf)
-        self._features.leave(entry.key, self._clock.for_models, ran if ran > 0 and job.state == "completed" else None)
+        self._features.leave(entry.key, self._clock.for_models, entry.runtime)
         self.learner.ended(entry, event.time if job.end_time is None else job.end_time)
         self._close(entry, ended=True)
         if (scored := entry.forecasts.scored) is None:

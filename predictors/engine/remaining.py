@@ -13,11 +13,12 @@ from predictors.distribution import LEVELS, MEDIAN, P10, P90
 from predictors.engine.forecaster import MAX_WAIT, Forecaster
 from predictors.engine.job_store import JobStore
 from predictors.engine.open_job import OpenJob
-from predictors.engine.prediction import Moments, Question, TargetPrediction, WaitAnswer
+from predictors.engine.prediction import JobPrediction, Moments, Question, TargetPrediction, WaitAnswer
 from predictors.features.extractor import COLUMN
 from predictors.plausible import is_plausible
 from predictors.scheduler.causes import CLOSED, block_of, cause_of, why_never
 from predictors.scheduler.features import EARLIEST, NEVER
+from predictors.scheduler.groups import Group
 from predictors.scheduler.starts import CAUSES
 from predictors.stacking.reliance import Weight
 from predictors.stacking.stacks import Query
@@ -57,7 +58,11 @@ class RemainingWait:
         if simulated >= NEVER - 0.01 and (blocked := why_never(self._workload, group)):
             return WaitAnswer(blocked=blocked)
         left, guess, offset = _NO_FORECAST, simulated, WAIT.value(features.item(_EARLIEST))
-        if entry.queued_at is not None and WAIT in prediction.targets and not offset:
+        if (
+            entry.queued_at is not None
+            and WAIT in prediction.targets
+            and not (offset or _is_outdated(prediction, group))
+        ):
             waited = max(now - entry.queued_at, 0)
             left = prediction.targets[WAIT].base.beyond(waited).less(waited).logs
             guess = (left.item(MEDIAN) + simulated) / 2 if simulated < NEVER - 0.01 else left.item(MEDIAN)
@@ -136,6 +141,11 @@ class RemainingWait:
             self._accuracy.discount(REMAINING, Score(actual=actual, forecast=issued, log_error=error))
             if question.estimate is not None:
                 self._accuracy.compare(error, REMAINING.error(max(question.estimate - question.asked_at, 0), actual))
+
+
+def _is_outdated(prediction: JobPrediction, group: Group) -> bool:
+    """Whether a task's first forecast went by a runtime that its array has shown to be far off."""
+    return group.informed and RUNTIME.error(prediction.targets[RUNTIME].base.at(MEDIAN), group.expected) > math.log(2)
 
 
 def _anchored(logs: Floats, first: Floats, simulated: float) -> Floats:

@@ -23,6 +23,7 @@ KNOTS = 17
 MAX_RESERVATIONS = 12
 """How many starts one round reserves at most."""
 FEW_ROUNDS, MANY_JOBS = 8, 500
+"""See `_goes_by_mean`."""
 BY_LIMITS = -1
 """The run in which every job uses all of its limit."""
 
@@ -350,9 +351,10 @@ def _start(
 
 @routine
 def _goes_by_mean(job: Any, left: int, room: int, step: float) -> bool:
-    """Whether like jobs' own luck averages out. A draw would end them too soon, since a short one counts for more.
+    """Whether more than a few rounds of like jobs go by their mean runtime, in place of a draw for each step.
 
-    That is so where they are many, where a step holds several rounds, or where ended jobs have shown their mean.
+    A short draw fits more rounds into its step than a long one, so draws end many jobs too soon. They are kept for a
+    short row that nothing has `informed`, where they stand for the chance that it all fails at once.
     """
     return bool(left > FEW_ROUNDS * room and (left > MANY_JOBS or step > 2 * job["expected"] or job["informed"]))
 

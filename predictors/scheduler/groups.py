@@ -40,7 +40,8 @@ class Group(Struct):
 
     `members` gives each job's key a rising number. `kind` is what they have in common, and the latest group of a kind
     is `joinable`. `row_id` names their row of the scheduler's queue, and `priority` stands in where that has none. A
-    `mixed` group is of jobs that are only roughly alike, and has no row. The other fields are those of `layout.JOB`.
+    `mixed` group is of jobs that are only roughly alike, and has no row. The `runtimes` of one that is `informed` are
+    `runtimes_after` its array's tasks so far. The other fields are those of `layout.JOB`.
     """
 
     job: Job
@@ -86,12 +87,11 @@ class Group(Struct):
         self.kind = self.stage, job.partition, self.cpus, job.gpus, int(began), *finer
 
 
-def runtimes_after(siblings: Siblings, running: Running, forecast: Runtimes) -> Runtimes:
+def runtimes_after(siblings: Siblings, running: Running, waiting: int, forecast: Runtimes) -> Runtimes:
     """For an array's other tasks: the first `forecast`, moved to their mean, and narrowed as far as that is known."""
     weight, median = siblings.weight(running, _PRIOR_SIBLINGS), forecast[MEDIAN_LEVEL]
-    mean, conflict = siblings.log_mean(running, median, _PRIOR_SIBLINGS)
-    scale = weight * math.hypot(_SIBLING_SCALE, siblings.spread / math.sqrt(siblings.count))
-    seen = runtimes_around(mean, math.hypot(scale, SCALE_PER_SPREAD * conflict))
+    mean, error = siblings.mean_seconds(running, waiting, RUNTIME.value(median), _PRIOR_SIBLINGS)
+    seen = runtimes_around(RUNTIME.log(mean), math.hypot(weight * _SIBLING_SCALE, SCALE_PER_SPREAD * error))
     return tuple(other + (1 - weight) * (own - median) for own, other in zip(forecast, seen, strict=True))
 
 

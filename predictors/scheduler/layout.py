@@ -32,10 +32,10 @@ JOB = np.dtype(
         ("queued", "f8"),  # when they began to wait
         ("moved_at", "f8"),  # when the last of them came or left
         ("limit", "f8"),
-        ("expected", "f8"),  # the median runtime, or the mean of like jobs that have ended
-        ("informed", "i8"),  # whether any have
+        ("informed", "i8"),  # whether `runtimes` and `expected` have learned from like jobs that have run
+        ("expected", "f8"),  # the median runtime, or if `informed` the mean
         ("doubt", "f8"),  # the share of the spread of `runtimes` that applies to the mean of many
-        ("conflict", "f8"),  # a further log spread of that mean, where ended jobs and the forecast disagree
+        ("mean_error", "f8"),  # a further log spread of that mean, from how it was estimated
         ("cpus", "f8"),
         ("owner", "i8"),  # this and the next four are hashes
         ("partition", "i8"),

@@ -57,9 +57,12 @@ def draw(job: Any, hazard: float, run: int, runs: int, salt: int, jobs: int) -> 
 def mean_runtime(job: Any, run: int, runs: int) -> float:
     """Of very many like jobs, in one run. Only their family's luck is left in it."""
     level, median = (_luck(job, run, runs) + 0.5) / runs, _quantile(job, 0.5)
-    own = 0.3 * _quantile(job, 0.1) + 0.4 * median + 0.3 * _quantile(job, 0.9)  # Swanson's rule for a mean
-    factor = ((OWN_SHARE * own + (1 - OWN_SHARE) * _quantile(job, level)) / median) ** job["doubt"]
-    mean = job["expected"] * factor * (level / (1 - level)) ** (SCALE_PER_SPREAD * job["conflict"])
+    if job["informed"]:  # with the floor, or a few seconds either way would be a large factor for short jobs
+        factor = (_quantile(job, level) + _FLOOR) / (median + _FLOOR)
+    else:
+        own = 0.3 * _quantile(job, 0.1) + 0.4 * median + 0.3 * _quantile(job, 0.9)  # Swanson's rule for a mean
+        factor = (OWN_SHARE * own + (1 - OWN_SHARE) * _quantile(job, level)) / median
+    mean = job["expected"] * factor ** job["doubt"] * (level / (1 - level)) ** (SCALE_PER_SPREAD * job["mean_error"])
     return float(min(max(mean, 1.0), job["limit"]))
 
 

@@ -47,8 +47,8 @@ _shape_of = attrgetter(
 class Workload(Struct, dict=True):
     """`groups` are by number, oldest first.
 
-    `queue_rows` has the scheduler's rows, each with when it was sent, and `priorities` each user's latest. `siblings`
-    has each open array's forecast, and its ended tasks. `cpus` has the sizes that a site has stated.
+    `queue_rows` has the scheduler's rows, each with when it was sent, and `priorities` each user's latest. `cpus` has
+    the sizes that a site has stated, and `ended_tasks` each open array's forecast and what its tasks have shown.
     """
 
     resources: Resources | None = None
@@ -58,7 +58,7 @@ class Workload(Struct, dict=True):
     priorities: LruDict[str, float] = field(default_factory=LruDict)
     groups: dict[str, Group] = {}
     next_number: int = 0
-    siblings: dict[str, tuple[Runtimes, Siblings]] = {}
+    ended_tasks: dict[str, tuple[Runtimes, Siblings]] = {}
     pools: Table = field(default_factory=lambda: Table(peaks.WIDTH))
 
     def __post_init__(self) -> None:
@@ -139,7 +139,7 @@ class Workload(Struct, dict=True):
         return keys
 
     def leave(self, key: str, now: float, runtime: float | None = None, *, is_last: bool = True) -> None:
-        """Take a job out. Its `runtime`, if it ran to its end, says how long the rest of its array will run."""
+        """Take a job out. Its `runtime`, if it was not cut short, says how long the rest of its array will run."""
         if (group := self.group_of(key)) is None:
             return
         if group.stage == "running":
@@ -149,17 +149,21 @@ class Workload(Struct, dict=True):
         if (array_id := group.job.array_id or "") in self._arrays and runtime is not None:
             self._learn_sibling(array_id, group.runtimes, runtime, now)
         elif array_id and array_id not in self._arrays and is_last:
-            self.siblings.pop(array_id, None)
+            self.ended_tasks.pop(array_id, None)
             self.pools.evict_first(key_of(ARRAY + array_id))
 
     def review_array(self, array_id: str, now: float) -> None:
         """Bring an array's runtimes up to date with its tasks that have ended, and the ages of those that run."""
-        if array_id not in self.siblings:
-            return
-        forecast, siblings = self.siblings[array_id]
         groups = {number: self.groups[number] for number in sorted(self._arrays.get(array_id, ()))}
-        running = [(len(one.members), now - one.since) for one in groups.values() if one.stage == "running"]
-        runtimes = runtimes_after(siblings, running, forecast)
+        started = [group for group in groups.values() if group.stage == "running"]
+        if overdue := next((group for group in started if now - group.since > group.expected), None):
+            self.ended_tasks.setdefault(array_id, (overdue.runtimes, Siblings()))
+        if array_id not in self.ended_tasks:
+            return
+        forecast, siblings = self.ended_tasks[array_id]
+        running = [(len(group.members), now - group.since) for group in started]
+        waiting = sum(len(one.members) for one in groups.values() if one.stage != "running")
+        runtimes = runtimes_after(siblings, running, waiting, forecast)
         for number, group in groups.items():
             if not group.informed or math.dist(group.runtimes, runtimes) > SMALL_CHANGE:
                 group.runtimes, group.informed = runtimes, True
@@ -375,7 +379,7 @@ class Workload(Struct, dict=True):
                     self._add(key, replace(group, job=job, row_id=row_id, members=LruDict()), alone=True)
 
     def _learn_sibling(self, array_id: str, forecast: Runtimes, runtime: float, now: float) -> None:
-        _, siblings = self.siblings.setdefault(array_id, (forecast, Siblings()))
+        _, siblings = self.ended_tasks.setdefault(array_id, (forecast, Siblings()))
         siblings.add(runtime)
         if siblings.ended.bit_count() == 1:
             self.review_array(array_id, now)

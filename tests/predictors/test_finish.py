@@ -188,13 +188,13 @@ def test_another_users_jobs_under_the_same_id_are_not_of_the_array(engine):
     assert engine.array("sweep").tasks == {"pending": 1}
 
 
-def varied(size, runtimes):
+def varied(size, runtimes, state="completed"):
     """An array that fills the pool from the start."""
     free, tasks = [START + 1] * SLOTS, []
     for task in range(size):
         start, runtime = heapq.heappop(free), round(runtimes(task))
         heapq.heappush(free, start + runtime)
-        tasks.append(finished(f"99_{task}", START, start - START, runtime, name="task", array_id="99"))
+        tasks.append(finished(f"99_{task}", START, start - START, runtime, state, name="task", array_id="99"))
     return tasks
 
 
@@ -215,3 +215,20 @@ def test_an_array_does_not_go_by_the_tasks_that_crash_while_its_others_run_on(en
     end, last = engine.array("99").remaining_seconds, engine.lookup("99_299").current.remaining_wait_seconds
     assert end.p10 < max(task.end_time for task in tasks) - engine.now < end.p90
     assert last.p10 < tasks[-1].start_time - engine.now < last.p90
+
+
+@pytest.mark.parametrize(
+    ("size", "runtimes", "state", "share"),
+    [
+        (200, lambda _: 7200, "timeout", 0.1),
+        (1500, lambda task: 2 + task % 3, "completed", 0.3),
+        (400, lambda task: 10 + 5 * task, "completed", 0.3),
+        (200, lambda _: 5000, "completed", 0.04),
+    ],
+    ids=["time-outs", "far shorter than forecast", "growing", "overdue before any has ended"],
+)
+def test_an_array_unlike_its_forecast_goes_by_its_own_tasks(engine, size, runtimes, state, share):
+    tasks = varied(size, runtimes, state)
+    end = max(task.end_time for task in tasks)
+    run(until(START + int(share * (end - START)), events_of(tasks)), engine)
+    assert 0.6 < engine.array("99").remaining_seconds.p50 / (end - engine.now) < 1.5
