@@ -122,9 +122,11 @@ class OpenJob(JobFacts, gc=True):
     def runtime(self) -> float | None:
         """For how long it ran, once it has run to an end of its own."""
         job = self.job
-        if self.started_at is None or job.end_time is None or job.state in ("cancelled", "requeued"):
+        if self.started_at is None or job.state in ("cancelled", "requeued"):
             return None
-        return max(job.end_time - self.started_at, 0) if job.runtime_seconds is None else job.runtime_seconds
+        if job.runtime_seconds is None and job.end_time is not None:
+            return max(job.end_time - self.started_at, 0)
+        return job.runtime_seconds
 
     def lend(self) -> Borrowed | None:
         """What a like job may share. There is nothing once this one has had an update."""
