@@ -229,7 +229,10 @@ def test_a_closed_terminal_ends_several_clusters_quietly_and_leaves_no_copy_of_t
     scratch.mkdir()
     command = [*COMMAND, "backtest", log, "--members", "last2", "--forecasts", tmp_path / "out.jsonl"]
     environment = ENVIRONMENT | {"TMPDIR": str(scratch)}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup, which a backtest respects
+    run = subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    signal.signal(signal.SIGHUP, before)
+    with run:
         eventually((tmp_path / "out.c0.jsonl").exists)
         os.killpg(run.pid, signal.SIGHUP)
         assert "Traceback" not in run.communicate(timeout=PATIENCE)[1]
