@@ -20,7 +20,7 @@ from tests.predictors.edited_code import report
 from tests.predictors.support import BASE, events_of, format_1_state, run, simulated, through_json
 
 JOBS = simulated(1500)
-EVENTS = events_of(JOBS)[:3900]
+EVENTS = events_of(JOBS)
 SAVED_EVENTS = 3300
 RUNTIME, WAIT, MEMORY = "runtime_seconds", "wait_seconds", "memory_bytes"
 REMAINING = "remaining_wait_seconds"
