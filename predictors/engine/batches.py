@@ -19,6 +19,11 @@ REUSE_SECONDS = 86400
 _ARRAY = "a"
 
 
+def array_of(entry: OpenJob) -> str | None:
+    """The id of a job's array, unless another user's array had that id first."""
+    return entry.request.array_id if entry.batch.startswith(_ARRAY) else None
+
+
 class ArrayRecord(Struct):
     """`ended` counts its tasks by how they ended. `published` has the p50 and p90 of its end, as last published."""
 
@@ -60,12 +65,15 @@ class Batches(Struct, dict=True):
     def tasks_of(self, array_id: str) -> list[OpenJob]:
         return list(self.members.get(_ARRAY + array_id, {}).values())
 
+    def siblings_of(self, entry: OpenJob) -> Siblings:
+        return self.siblings.get(entry.batch) or Siblings()
+
     def size_of(self, array_id: str | None) -> int:
         return len(self.members.get(_ARRAY + array_id, ())) if array_id else 0
 
     def is_task(self, entry: OpenJob) -> bool:
         """Whether a job is one of an array of several. In HTCondor, every job has an array's id."""
-        return entry.request.array_id in self.reviews and entry.batch == f"{_ARRAY}{entry.request.array_id}"
+        return array_of(entry) in self.reviews
 
     def add(self, entry: OpenJob, now: float, ended_as: str | None = None) -> None:
         """A task that was requeued after it had `ended_as` something no longer counts as that."""

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from erelong_protocol.records import Quantiles
-from predictors.distribution import LEVELS, MEDIAN, P10, P90, PUBLISHED, Distribution
+from predictors.distribution import LEVELS, MEDIAN, NO_CEILING, P10, P90, PUBLISHED, Distribution
 from predictors.engine.forecaster import MAX_WAIT, Forecaster
+from predictors.engine.open_job import OpenJob
 from predictors.engine.prediction import JobPrediction, TargetPrediction
 from predictors.features.extractor import COLUMN
 from predictors.scheduler.features import SIMULATED
@@ -58,7 +59,7 @@ class Part:
 
     `prediction` is for one more such job, and `issued` is the oldest's. `waits` are those of the first and the last
     that have yet to start. A begin time or maintenance keeps it from starting before `earliest`. `mean_error` is the
-    log spread of its mean runtime, as its `siblings` show it.
+    log spread of its mean runtime, as its `siblings` show it. `started` are its running jobs, oldest first.
     """
 
     prediction: JobPrediction
@@ -71,9 +72,25 @@ class Part:
     earliest: float = 0
     issued: JobPrediction | None = None
     siblings: Siblings = field(default_factory=Siblings)
+    started: Sequence[OpenJob] = ()
     mean_error: float = 0
     waiting: list[int] = field(default_factory=list)
     running: list[int] = field(default_factory=list)
+
+    def straggler(self, now: float) -> tuple[JobPrediction, float] | None:
+        """The prediction and the age of a job that has far outlived its siblings, which then say nothing of it."""
+        if not (self.is_alike and self.started and (prediction := self.started[0].prediction)):
+            return None
+        age = now - (self.started[0].started_at or 0)
+        return (prediction, age) if age > self.siblings.straggling else None
+
+    def ceiling(self, now: float) -> float:
+        """The log of what their limit leaves like jobs that all run. Those that are past it get it once more."""
+        whole = self.prediction.targets[RUNTIME].distribution.ceiling
+        if self.waiting or not (self.is_alike and self.started):
+            return NO_CEILING
+        left = RUNTIME.value(whole) - max(now - (self.started[-1].started_at or 0), 0)
+        return FINISH.log(left) if left > 0 else whole
 
 
 class Finish(NamedTuple):
@@ -111,7 +128,7 @@ def finish_of(parts: Sequence[Part], forecaster: Forecaster, now: float, *, by_p
     critical = [int(medians.argmax())]
     while earlier := parts[critical[0]].after:
         critical.insert(0, max(earlier, key=medians.__getitem__))
-    predicted = _predicted(parts, critical, _Runs(spans, moved, running_ends), forecaster)
+    predicted = _predicted(parts, critical, _Runs(spans, moved, running_ends), forecaster, now)
     offset = max(part.earliest for part in parts)
     if not by_part:
         return Finish(predicted, offset, [], [], critical)
@@ -167,6 +184,11 @@ def _simulated(parts: Sequence[Part], forecaster: Forecaster, now: float) -> tup
             part.waiting, part.running = workload.rows_of(part.keys)
         if len(part.keys) > 1 and part.is_alike:
             _learn_from_siblings(part, waiting, running, now)
+        if straggler := part.straggler(now):
+            rows = np.array(part.running)
+            running["runtimes"][rows[now - running["since"][rows] > part.siblings.straggling]] = runtimes_of(
+                straggler[0]
+            )
     alone = waiting if any(part.waiting for part in parts) else waiting[:0]
     starts = forecast_starts(alone, running, nodes.bins, nodes.windows, pools, now, RUNS, -1)
     spans, running_ends = np.zeros((3, len(parts), RUNS)), np.zeros((len(parts), RUNS))
@@ -223,7 +245,9 @@ def _moved(parts: Sequence[Part], spans: Floats) -> Floats:
     return moved
 
 
-def _predicted(parts: Sequence[Part], critical: list[int], runs: _Runs, forecaster: Forecaster) -> TargetPrediction:
+def _predicted(
+    parts: Sequence[Part], critical: list[int], runs: _Runs, forecaster: Forecaster, now: float
+) -> TargetPrediction:
     """For times that count from the latest of the parts' earliest starts."""
     last, part, log = critical[-1], parts[critical[-1]], FINISH.log
     offset = max(one.earliest for one in parts)
@@ -253,9 +277,7 @@ def _predicted(parts: Sequence[Part], critical: list[int], runs: _Runs, forecast
     kind = ("queue" if part.waiting else "unknown") if is_one_batch else "dependency"
     features = part.prediction.features.copy()
     features[_SIMULATED] = CAUSES.index(kind), log(early), log(expected), log(late)
-    ceiling = log(max(MAX_WAIT, 2 * late))
-    if all(one.is_alike and not one.waiting for one in parts):  # so no job runs on for longer than its whole limit
-        ceiling = min(ceiling, max(one.prediction.targets[RUNTIME].distribution.ceiling for one in parts))
+    ceiling = min(log(max(MAX_WAIT, 2 * late)), max(one.ceiling(now) for one in parts))
     derived = np.array([inputs[name] for name in TARGET_SPECS[FINISH].derived])
     [(distribution, example)] = forecaster.stacks.predict(features, [Query(FINISH, {}, expected, ceiling)], derived)
     if is_one_batch and part.waiting:  # the network may have seen only batches that were better known
@@ -264,4 +286,7 @@ def _predicted(parts: Sequence[Part], critical: list[int], runs: _Runs, forecast
     for wait in part.waits[:1] if part.keys or not part.after else ():  # it can't end before a job has started and run
         soonest = np.maximum(wait.seconds - offset, 0) + RUNTIME.value(runtimes[0])
         np.maximum(distribution.logs, np.log(soonest + FINISH.floor), out=distribution.logs)
+    for prediction, age in filter(None, (one.straggler(now) for one in parts)):
+        own = prediction.targets[RUNTIME].base.beyond(age).less(age + offset)
+        np.maximum(distribution.logs, own.logs, out=distribution.logs)
     return TargetPrediction(distribution, example, {}, {})

@@ -273,7 +273,7 @@ class Lifecycle:
             job = replace(job, state="cancelled" if never_ran else "completed")
         job = job if job.attempt >= entry.job.attempt else replace(job, attempt=entry.job.attempt)
         self._store.update(entry, job)
-        self._features.leave(entry.key, self._clock.for_models, entry.runtime)
+        self._features.leave(entry.key, self._clock.for_models)
         self.learner.ended(entry, event.time if job.end_time is None else job.end_time)
         self._close(entry, ended=True)
         if (scored := entry.forecasts.scored) is None:

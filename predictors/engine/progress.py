@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from erelong_protocol.facts import FutureStep
 from erelong_protocol.plans import Progress, StepProgress
 from erelong_protocol.records import CannotRunError, Job, Quantiles
-from predictors.engine.batches import Batches
-from predictors.engine.finish import Finish, Part, finish_of, wait_of
+from predictors.engine.batches import Batches, array_of
+from predictors.engine.finish import Finish, Part, finish_of, runtimes_of, wait_of
 from predictors.engine.forecaster import Forecaster
 from predictors.engine.open_job import OpenJob
 from predictors.engine.planning import future_part
@@ -20,7 +21,6 @@ from predictors.engine.prediction import Question
 from predictors.engine.remaining import RemainingWait
 from predictors.engine.steps import MAX_LINKED, WorkStep, awaited_by, steps_of
 from predictors.plausible import is_plausible
-from predictors.scheduler.siblings import Siblings
 from predictors.targets import FINISH, REMAINING
 
 MIN_BATCH = 4
@@ -82,9 +82,18 @@ class WorkProgress:
             elif awaited_by(last := next(reversed(members.values())), self._workload):
                 self._ask(self._chain_to(last), max(moment, before), "chain")
 
+    def review_array(self, array_id: str, now: float) -> None:
+        """Tell the simulation what an array's tasks have shown of their runtime."""
+        for task in self._batches.tasks_of(array_id):
+            if prediction := task.prediction:
+                self._workload.review_array(array_id, runtimes_of(prediction), self._batches.siblings_of(task), now)
+                return
+
     def closed(self, entry: OpenJob, now: float, *, ended: bool) -> None:
         """Settle or hand on the questions of a job that has left its batch."""
-        members = self._batches.members.get(entry.batch, {})
+        members, array_id = self._batches.members.get(entry.batch, {}), array_of(entry)
+        if array_id and ended and entry.runtime is not None and self._batches.siblings_of(entry).ended.bit_count() == 1:
+            self.review_array(array_id, now)
         for question in entry.forecasts.finishes:
             others = reversed(members.values()) if question.cause == "batch" else ()
             heir = next(
@@ -150,7 +159,7 @@ class WorkProgress:
             step.blocked = step.blocked or "some of its jobs are known only from history so far"
         if step.blocked:
             return None
-        like = step.entries[-1]
+        like, started = step.entries[-1], (entry for entry in step.entries if entry.started_at is not None)
         request = replace(like.request, job_id="what-if")
         prediction = self._forecaster.predict(request, like.scopes, now, queued=False, keep=False)
         return Part(
@@ -161,7 +170,8 @@ class WorkProgress:
             is_alike=len({entry.scopes.exact for entry in step.entries}) == 1,
             earliest=min((question.offset for question in questions), default=0),
             issued=step.entries[0].prediction,
-            siblings=self._batches.siblings.get(like.batch) or Siblings(),
+            siblings=self._batches.siblings_of(like),
+            started=sorted(started, key=attrgetter("started_at")),
         )
 
     def _future(

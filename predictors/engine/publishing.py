@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from erelong_protocol.records import ArrayUpdate, Forecast, Job, Outcome
+from predictors.engine.batches import array_of
 from predictors.engine.finish import runtimes_of
 from predictors.engine.forecaster import Forecaster
 from predictors.engine.issuing import NO_ANSWER, differ, forecast_of, has_moved
@@ -109,6 +110,8 @@ class Publisher:
 
     def _enter(self, entry: OpenJob, job: Job, scopes: Scopes, stage: Stage, since: float) -> None:
         runtimes = runtimes_of(entry.prediction) if entry.prediction else _NO_RUNTIMES
+        if job.array_id and not array_of(entry):
+            job = replace(job, array_id=None, array_limit=None)
         self._features.enter(entry.key, job, scopes, stage, runtimes, float(since), self._clock.for_models)
 
     def count_as_running(self, entry: OpenJob) -> None:
@@ -139,7 +142,7 @@ class Publisher:
             return []
         array_id = reviews.popitem(last=False)[0]
         reviews[array_id] = now + UPDATE_GAP
-        self._features.workload.review_array(array_id, self._clock.for_models)
+        self._work.review_array(array_id, self._clock.for_models)
         tasks, record = self._batches.tasks_of(array_id), self._batches.arrays[array_id]
         states, left = self._work.end_of(tasks, now)
         end = (now + left.p50, now + left.p90) if left else ()

@@ -177,10 +177,10 @@ class Features(Struct, dict=True):
         self.queue.totals.add_like(keys, other)
         return len(keys)
 
-    def leave(self, key: str, now: float, runtime: float | None = None, *, is_last: bool = True) -> None:
-        """`runtime` is given for a job that has run to its end. One that is about to enter again is not `is_last`."""
+    def leave(self, key: str, now: float, *, is_last: bool = True) -> None:
+        """A job that is about to enter again is not `is_last`."""
         self.queue.leave(key, now)
-        self.workload.leave(key, now, runtime, is_last=is_last)
+        self.workload.leave(key, now, is_last=is_last)
 
     def set_capacity(self, partition: str | None, cpus: float | None) -> None:
         self.queue.set_capacity(_scope_of(partition), cpus)

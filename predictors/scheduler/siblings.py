@@ -67,6 +67,12 @@ class Siblings(Struct):
         """The runtime that nearly all of them stayed within."""
         return RUNTIME.value(self.mean + 2 * self.spread)
 
+    @property
+    def straggling(self) -> float:
+        """The age past which a job is no longer like those that have ended. The slowest of many takes longer anyway."""
+        spreads = 1 + math.sqrt(2 * math.log(self.ended + 1))
+        return RUNTIME.value(self.mean + spreads * self.spread) if self.ended else math.inf
+
     def add(self, runtime: float) -> None:
         self.ended += 1
         log, count = RUNTIME.log(runtime), self.count

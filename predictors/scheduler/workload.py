@@ -19,12 +19,13 @@ from erelong_protocol.lru import LruDict
 from predictors.scheduler import peaks
 from predictors.scheduler.groups import Group, Runtimes, dependencies_of, runtimes_after
 from predictors.scheduler.inventory import ARRAY, NO_ROW, Inventory, hardware_key
-from predictors.scheduler.layout import CPUS, JOB, Records
+from predictors.scheduler.layout import CPUS, JOB, MEDIAN_LEVEL, Records
 from predictors.scheduler.rows import MAX_KEPT_POOLS, JobRows, RowWriter
 from predictors.scheduler.runtimes import first_end
 from predictors.scheduler.siblings import Siblings
 from predictors.state.arrays import Floats
 from predictors.state.table import Table, key_of
+from predictors.targets import RUNTIME
 
 FACT_SECONDS = 3600
 """A fact that nobody has confirmed for this long is dropped."""
@@ -48,7 +49,7 @@ class Workload(Struct, dict=True):
     """`groups` are by number, oldest first.
 
     `queue_rows` has the scheduler's rows, each with when it was sent, and `priorities` each user's latest. `cpus` has
-    the sizes that a site has stated, and `ended_tasks` each open array's forecast and what its tasks have shown.
+    the sizes that a site has stated.
     """
 
     resources: Resources | None = None
@@ -58,7 +59,6 @@ class Workload(Struct, dict=True):
     priorities: LruDict[str, float] = field(default_factory=LruDict)
     groups: dict[str, Group] = {}
     next_number: int = 0
-    ended_tasks: dict[str, tuple[Runtimes, Siblings]] = {}
     pools: Table = field(default_factory=lambda: Table(peaks.WIDTH))
 
     def __post_init__(self) -> None:
@@ -138,30 +138,22 @@ class Workload(Struct, dict=True):
         self._recount(number)
         return keys
 
-    def leave(self, key: str, now: float, runtime: float | None = None, *, is_last: bool = True) -> None:
-        """Take a job out. Its `runtime`, if it was not cut short, says how long the rest of its array will run."""
+    def leave(self, key: str, now: float, *, is_last: bool = True) -> None:
         if (group := self.group_of(key)) is None:
             return
         if group.stage == "running":
             peaks.give_back(self.pools.cells, self.running.cells, self.running.indices[self._numbers[key]], now)
         group.moved_at = now
         self._remove(key)
-        if (array_id := group.job.array_id or "") in self._arrays and runtime is not None:
-            self._learn_sibling(array_id, group.runtimes, runtime, now)
-        elif array_id and array_id not in self._arrays and is_last:
-            self.ended_tasks.pop(array_id, None)
+        if (array_id := group.job.array_id) and array_id not in self._arrays and is_last:
             self.pools.evict_first(key_of(ARRAY + array_id))
 
-    def review_array(self, array_id: str, now: float) -> None:
-        """Bring an array's runtimes up to date with its tasks that have ended, and the ages of those that run."""
+    def review_array(self, array_id: str, forecast: Runtimes, siblings: Siblings, now: float) -> None:
+        """Move an array's runtimes from their `forecast`, by its tasks that have ended or are overdue."""
         groups = {number: self.groups[number] for number in sorted(self._arrays.get(array_id, ()))}
-        started = [group for group in groups.values() if group.stage == "running"]
-        if overdue := next((group for group in started if now - group.since > group.expected), None):
-            self.ended_tasks.setdefault(array_id, (overdue.runtimes, Siblings()))
-        if array_id not in self.ended_tasks:
+        running = [(len(one.members), now - one.since) for one in groups.values() if one.stage == "running"]
+        if not siblings.ended and all(RUNTIME.log(max(age, 0)) <= forecast[MEDIAN_LEVEL] for _, age in running):
             return
-        forecast, siblings = self.ended_tasks[array_id]
-        running = [(len(group.members), now - group.since) for group in started]
         waiting = sum(len(one.members) for one in groups.values() if one.stage != "running")
         runtimes = runtimes_after(siblings, running, waiting, forecast)
         for number, group in groups.items():
@@ -377,12 +369,6 @@ class Workload(Struct, dict=True):
                     self._remove(key)
                     job, row_id = replace(group.job, job_id=job_id), self._row_id(job_id, group.job.array_id)
                     self._add(key, replace(group, job=job, row_id=row_id, members=LruDict()), alone=True)
-
-    def _learn_sibling(self, array_id: str, forecast: Runtimes, runtime: float, now: float) -> None:
-        _, siblings = self.ended_tasks.setdefault(array_id, (forecast, Siblings()))
-        siblings.add(runtime)
-        if siblings.ended.bit_count() == 1:
-            self.review_array(array_id, now)
 
 
 def _id_of(key: str) -> str:

@@ -232,3 +232,28 @@ def test_an_array_unlike_its_forecast_goes_by_its_own_tasks(engine, size, runtim
     end = max(task.end_time for task in tasks)
     run(until(START + int(share * (end - START)), events_of(tasks)), engine)
     assert 0.6 < engine.array("99").remaining_seconds.p50 / (end - engine.now) < 1.5
+
+
+@pytest.mark.parametrize("size", [SLOTS, 2 * SLOTS])
+def test_an_array_does_not_end_before_its_task_that_hangs(engine, size):
+    tasks = varied(size, lambda task: 7000 if task == 3 else TASK + 5 * task)
+    run(until(START + 2000, events_of(tasks)), engine)
+    end, own = engine.array("99").remaining_seconds, engine.lookup("99_3").current.remaining_runtime_seconds
+    assert end.p50 >= own.p50 - 1
+    assert end.p90 >= own.p90 - 1 > 3 * TASK
+
+
+def test_an_array_whose_tasks_all_run_ends_by_the_limit_of_the_last(engine):
+    tasks = varied(SLOTS, lambda _: 7200, "timeout")
+    run(until(START + 7000, events_of(tasks)), engine)
+    assert 150 < engine.array("99").remaining_seconds.p99 < 300
+
+
+def test_another_users_jobs_under_the_same_id_leave_an_arrays_waits_alone(history):
+    def last_wait(array_id):
+        engine, tasks = Engine.restore(history), varied(20 * SLOTS, lambda _: 3000)
+        others = [finished(k, START + 2, 0, 5, user="bob", partition="other", array_id=array_id) for k in range(16)]
+        run(until(START + 60, events_of(tasks + others)), engine)
+        return engine.lookup("99_199").current.remaining_wait_seconds.p50
+
+    assert last_wait("99") == pytest.approx(last_wait("7"), rel=0.05)
