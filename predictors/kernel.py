@@ -8,6 +8,7 @@ Returning an array costs more than filling one, and `log1p(x)` several times as 
 
 from __future__ import annotations
 
+import linecache
 import logging
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -85,10 +86,10 @@ def listed(items: Iterable[T]) -> Sequence[T]:
 
 
 def _version(function: Callable[..., Any]) -> None:
-    # Numba bakes constants and routines in, but notices a change only in the kernel's own file. With their checksum
-    # in its name, a changed import can't leave a stale kernel in the cache. That covers what is imported by name,
-    # so a kernel must not reach a routine through its module.
-    function.__qualname__ += f"_{zlib.crc32(b''.join(_baked_in(function.__globals__))):08x}"
+    # Numba bakes constants and routines in, but notices a change only in the kernel's own file. So each name has a
+    # checksum of its file and of what that imports by name. A kernel must not reach a routine through its module.
+    source = "".join(linecache.getlines(function.__code__.co_filename)).encode()
+    function.__qualname__ += f"_{zlib.crc32(source + b''.join(_baked_in(function.__globals__))):08x}"
     _compiled.add(id(function))
 
 
@@ -96,8 +97,10 @@ def _baked_in(namespace: dict[str, Any]) -> Iterator[bytes]:
     for value in namespace.values():
         if isinstance(value, int | float | np.ndarray):
             yield np.asarray(value).tobytes()
+        elif isinstance(value, np.dtype):
+            yield str(value).encode()
         elif id(value) in _compiled:
-            yield value.__code__.co_code + repr((value.__qualname__, value.__code__.co_consts)).encode()
+            yield value.__qualname__.encode()
 
 
 # A typed list's own methods are compiled anew in every process, and these are cached.

@@ -28,3 +28,26 @@ def test_compiling_is_announced_once_and_loading_from_the_cache_is_not(tmp_path)
             [sys.executable, program], env=ENVIRONMENT, capture_output=True, text=True, timeout=PATIENCE, check=True
         )
         assert (done.stdout, done.stderr.count("Compiling the models")) == ("4 1.0\n", announcements)
+
+
+ROUTINES = """
+from predictors.kernel import routine
+
+@routine
+def scaled(number):
+    return factor() * number
+
+@routine
+def factor():
+    return {}
+"""
+
+
+@pytest.mark.slow
+def test_a_change_to_a_routine_in_another_file_leaves_no_stale_kernel(tmp_path):
+    program = tmp_path / "program.py"
+    program.write_text("from routines import scaled\n" + PROGRAM.replace("2 * number", "scaled(number)"))
+    for factor in (2, 30):
+        (tmp_path / "routines.py").write_text(ROUTINES.format(factor))
+        output = subprocess.check_output([sys.executable, program], env=ENVIRONMENT, text=True, timeout=PATIENCE)
+        assert output == f"{2 * factor} {factor / 2}\n"
