@@ -19,6 +19,8 @@ LEVELS = np.array([1, 5, 12, 25, 50, 75, *range(100, 901, 50), 875, 925, 950, 96
 LEVELS.sort()
 PUBLISHED = np.searchsorted(LEVELS, [0.1, 0.5, 0.9, 0.95, 0.99])
 P10, MEDIAN, P90, _, P99 = PUBLISHED.tolist()
+LOGITS = np.log(LEVELS / (1 - LEVELS))
+"""The quantiles of a standard logistic distribution."""
 
 TAIL = 0.5
 """Past the last level, the survival probability falls by a factor of e for each step of this size in the log."""

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from erelong_protocol.records import Quantiles
-from predictors.distribution import LEVELS, MEDIAN, NO_CEILING, P10, P90, PUBLISHED, Distribution
+from predictors.distribution import LEVELS, LOGITS, MEDIAN, P10, P90, PUBLISHED, Distribution
 from predictors.engine.forecaster import MAX_WAIT, Forecaster
-from predictors.engine.open_job import OpenJob
 from predictors.engine.prediction import JobPrediction, TargetPrediction
+from predictors.engine.stragglers import Straggler
 from predictors.features.extractor import COLUMN
 from predictors.scheduler.features import SIMULATED
 from predictors.scheduler.groups import Group, Runtimes, runtimes_around
@@ -39,7 +39,7 @@ _LEVELS = (np.arange(RUNS) + 0.5) / RUNS
 _at_runtime_levels = itemgetter(*np.searchsorted(LEVELS, RUNTIME_LEVELS - 1e-9).tolist())
 _SIMULATED = [COLUMN[name] for name in SIMULATED[:4]]
 _TENTHS = (RUNS - 1) * np.array((0.1, 0.5, 0.9))
-_SPREADS = SCALE_PER_SPREAD * np.log(LEVELS / (1 - LEVELS))
+_SPREADS = SCALE_PER_SPREAD * LOGITS
 _NEVER = TIMES[-1]
 _PRIOR_SIBLINGS = 3
 _LASTING_DOUBT = 0.3
@@ -59,7 +59,7 @@ class Part:
 
     `prediction` is for one more such job, and `issued` is the oldest's. `waits` are those of the first and the last
     that have yet to start. A begin time or maintenance keeps it from starting before `earliest`. `mean_error` is the
-    log spread of its mean runtime, as its `siblings` show it. `started` are its running jobs, oldest first.
+    log spread of its mean runtime, as its `siblings` show it. Their limits end its jobs within `latest` seconds.
     """
 
     prediction: JobPrediction
@@ -72,25 +72,11 @@ class Part:
     earliest: float = 0
     issued: JobPrediction | None = None
     siblings: Siblings = field(default_factory=Siblings)
-    started: Sequence[OpenJob] = ()
+    straggler: Straggler | None = None
+    latest: float = math.inf
     mean_error: float = 0
     waiting: list[int] = field(default_factory=list)
     running: list[int] = field(default_factory=list)
-
-    def straggler(self, now: float) -> tuple[JobPrediction, float] | None:
-        """The prediction and the age of a job that has far outlived its siblings, which then say nothing of it."""
-        if not (self.is_alike and self.started and (prediction := self.started[0].prediction)):
-            return None
-        age = now - (self.started[0].started_at or 0)
-        return (prediction, age) if age > self.siblings.straggling else None
-
-    def ceiling(self, now: float) -> float:
-        """The log of what their limit leaves like jobs that all run. Those that are past it get it once more."""
-        whole = self.prediction.targets[RUNTIME].distribution.ceiling
-        if self.waiting or not (self.is_alike and self.started):
-            return NO_CEILING
-        left = RUNTIME.value(whole) - max(now - (self.started[-1].started_at or 0), 0)
-        return FINISH.log(left) if left > 0 else whole
 
 
 class Finish(NamedTuple):
@@ -122,13 +108,12 @@ def finish_of(parts: Sequence[Part], forecaster: Forecaster, now: float, *, by_p
         return None
     for part in parts:
         part.earliest = max([part.earliest, *(parts[k].earliest for k in part.after)])
-    moved = _moved(parts, spans)
-    moved[END] = np.maximum(moved[END], running_ends)
+    moved = _moved(parts, spans, running_ends)
     medians = _median(moved[END])
     critical = [int(medians.argmax())]
     while earlier := parts[critical[0]].after:
         critical.insert(0, max(earlier, key=medians.__getitem__))
-    predicted = _predicted(parts, critical, _Runs(spans, moved, running_ends), forecaster, now)
+    predicted = _predicted(parts, critical, _Runs(spans, moved, running_ends), forecaster)
     offset = max(part.earliest for part in parts)
     if not by_part:
         return Finish(predicted, offset, [], [], critical)
@@ -184,11 +169,9 @@ def _simulated(parts: Sequence[Part], forecaster: Forecaster, now: float) -> tup
             part.waiting, part.running = workload.rows_of(part.keys)
         if len(part.keys) > 1 and part.is_alike:
             _learn_from_siblings(part, waiting, running, now)
-        if straggler := part.straggler(now):
-            rows = np.array(part.running)
-            running["runtimes"][rows[now - running["since"][rows] > part.siblings.straggling]] = runtimes_of(
-                straggler[0]
-            )
+        if straggler := part.straggler:
+            _, [row] = workload.rows_of([straggler.key])
+            _prolong(running[row], straggler.runtime)
     alone = waiting if any(part.waiting for part in parts) else waiting[:0]
     starts = forecast_starts(alone, running, nodes.bins, nodes.windows, pools, now, RUNS, -1)
     spans, running_ends = np.zeros((3, len(parts), RUNS)), np.zeros((len(parts), RUNS))
@@ -200,6 +183,12 @@ def _simulated(parts: Sequence[Part], forecaster: Forecaster, now: float) -> tup
             spans[FIRST, k] = own[FIRST, :count].min(axis=0)
         running_ends[k] = own[END, count:].max(axis=0, initial=0)
     return spans, running_ends
+
+
+def _prolong(job: Any, runtime: Distribution) -> None:
+    """Let a running row last at least as long as `runtime`, which may pass its limit."""
+    job["runtimes"] = np.maximum(job["runtimes"], _at_runtime_levels(runtime.logs))
+    job["limit"] = max(job["limit"], runtime.at(-1))
 
 
 def _learn_from_siblings(part: Part, waiting: Records, running: Records, now: float) -> None:
@@ -219,15 +208,16 @@ def _learn_from_siblings(part: Part, waiting: Records, running: Records, now: fl
     waiting["informed"][part.waiting] = bool(siblings.ended or part.mean_error)
 
 
-def _moved(parts: Sequence[Part], spans: Floats) -> Floats:
+def _moved(parts: Sequence[Part], spans: Floats, running_ends: Floats) -> Floats:
     """The spans with the waits that the models give. A step's delay passes on to those after it."""
-    moved = spans.copy()
+    moved, ends = spans.copy(), np.maximum(spans[END], running_ends)
+    moved[END] = ends
     for k, part in enumerate(parts):
         if not part.waits:
             continue
         # The longest waits fall in the runs where the simulation's are longest. Ties go a way of each step's own.
         ties = np.arange(RUNS) * (1 + 7 * (k + 1) % (RUNS - 1)) % RUNS
-        ready, simulated_ready = (runs[END, part.after].max(axis=0, initial=0) for runs in (moved, spans))
+        ready, simulated_ready = (runs[part.after].max(axis=0, initial=0) for runs in (moved[END], ends))
         for edge, wait in ((FIRST, part.waits[0]), (LAST, part.waits[-1])):
             gaps = np.maximum(spans[edge, k] - simulated_ready, 0)
             order = np.lexsort((ties, gaps + ready * (wait.simulated is None)))
@@ -239,15 +229,13 @@ def _moved(parts: Sequence[Part], spans: Floats) -> Floats:
             else:  # the models have not seen the plan's other steps
                 moved[edge, k] = learned + max(float(_median(gaps)) - wait.simulated, 0)
         moved[LAST, k] = np.maximum(moved[LAST, k], moved[FIRST, k])
-        moved[END, k] = moved[LAST, k] + spans[END, k] - spans[LAST, k]
+        moved[END, k] = np.maximum(moved[LAST, k] + spans[END, k] - spans[LAST, k], running_ends[k])
         if not part.is_alike:  # so its last job need not be the last to start
             moved[END, k] = np.maximum(moved[END, k], spans[END, k])
     return moved
 
 
-def _predicted(
-    parts: Sequence[Part], critical: list[int], runs: _Runs, forecaster: Forecaster, now: float
-) -> TargetPrediction:
+def _predicted(parts: Sequence[Part], critical: list[int], runs: _Runs, forecaster: Forecaster) -> TargetPrediction:
     """For times that count from the latest of the parts' earliest starts."""
     last, part, log = critical[-1], parts[critical[-1]], FINISH.log
     offset = max(one.earliest for one in parts)
@@ -277,16 +265,23 @@ def _predicted(
     kind = ("queue" if part.waiting else "unknown") if is_one_batch else "dependency"
     features = part.prediction.features.copy()
     features[_SIMULATED] = CAUSES.index(kind), log(early), log(expected), log(late)
-    ceiling = min(log(max(MAX_WAIT, 2 * late)), max(one.ceiling(now) for one in parts))
+    ceiling = log(min(max(MAX_WAIT, 2 * late), max(one.latest for one in parts)))
     derived = np.array([inputs[name] for name in TARGET_SPECS[FINISH].derived])
     [(distribution, example)] = forecaster.stacks.predict(features, [Query(FINISH, {}, expected, ceiling)], derived)
+    _reach_towards(moved[END].max(axis=0), distribution)
     if is_one_batch and part.waiting:  # the network may have seen only batches that were better known
         logs, least = distribution.logs, distribution.logs[MEDIAN] + part.mean_error * _SPREADS
         logs[:] = np.where(_SPREADS > 0, np.maximum(logs, least), np.minimum(logs, least)).clip(log(0), ceiling)
     for wait in part.waits[:1] if part.keys or not part.after else ():  # it can't end before a job has started and run
         soonest = np.maximum(wait.seconds - offset, 0) + RUNTIME.value(runtimes[0])
         np.maximum(distribution.logs, np.log(soonest + FINISH.floor), out=distribution.logs)
-    for prediction, age in filter(None, (one.straggler(now) for one in parts)):
-        own = prediction.targets[RUNTIME].base.beyond(age).less(age + offset)
-        np.maximum(distribution.logs, own.logs, out=distribution.logs)
+    for straggler in (one.straggler for one in parts if one.straggler):  # the network has seen few of those
+        np.maximum(distribution.logs, straggler.runtime.less(straggler.age + offset).logs, out=distribution.logs)
     return TargetPrediction(distribution, example, {}, {})
+
+
+def _reach_towards(ends: Floats, distribution: Distribution) -> None:
+    """Widen a range to within a factor of two of the runs' `ends`. Work may be unlike any that the network has seen."""
+    logs, runs = distribution.logs, np.interp(LEVELS, _LEVELS, np.sort(ends))
+    np.minimum(logs, np.log(2 * runs + FINISH.floor), out=logs, where=LOGITS <= 0)
+    np.maximum(logs, np.log(runs / 2 + FINISH.floor).clip(max=distribution.ceiling), out=logs, where=LOGITS >= 0)

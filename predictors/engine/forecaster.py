@@ -145,9 +145,13 @@ class Forecaster:
         is_novel = WAIT in predicted and self.stacks[WAIT].is_novel(predicted[WAIT].example)
         return self.stacks[RUNTIME].is_trained and features.item(_SIZE_COUNT) > 0 and not is_novel
 
+    def longest_run(self, job: Job) -> float:
+        """A job's limit, and as much more as this site lets jobs run."""
+        return (job.time_limit_seconds or math.inf) + self._overrun.seconds.item(-1)
+
     def _query(self, job: Job, features: Floats, target: Target, members: dict[str, float], best: float) -> Query:
         if target is RUNTIME and (limit := job.time_limit_seconds):
-            return Query(target, members, best, target.log(limit + self._overrun.seconds.item(-1)), limit=limit)
+            return Query(target, members, best, target.log(self.longest_run(job)), limit=limit)
         if target is WAIT:
             earliest = features.item(_EARLIEST)
             return Query(target, members, best, _MAX_WAIT_LOG, least=earliest if WAIT.value(earliest) else -math.inf)

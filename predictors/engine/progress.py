@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -20,6 +19,7 @@ from predictors.engine.planning import future_part
 from predictors.engine.prediction import Question
 from predictors.engine.remaining import RemainingWait
 from predictors.engine.steps import MAX_LINKED, WorkStep, awaited_by, steps_of
+from predictors.engine.stragglers import straggler_among
 from predictors.plausible import is_plausible
 from predictors.targets import FINISH, REMAINING
 
@@ -84,15 +84,16 @@ class WorkProgress:
 
     def review_array(self, array_id: str, now: float) -> None:
         """Tell the simulation what an array's tasks have shown of their runtime."""
-        for task in self._batches.tasks_of(array_id):
-            if prediction := task.prediction:
-                self._workload.review_array(array_id, runtimes_of(prediction), self._batches.siblings_of(task), now)
-                return
+        tasks = self._batches.tasks_of(array_id)
+        typical = next((task for task in reversed(tasks) if not task.edited_at), tasks[-1]) if tasks else None
+        if typical and (prediction := typical.prediction):
+            siblings = self._batches.siblings_of(typical)
+            self._workload.review_array(array_id, typical.request.user, runtimes_of(prediction), siblings, now)
 
     def closed(self, entry: OpenJob, now: float, *, ended: bool) -> None:
         """Settle or hand on the questions of a job that has left its batch."""
         members, array_id = self._batches.members.get(entry.batch, {}), array_of(entry)
-        if array_id and ended and entry.runtime is not None and self._batches.siblings_of(entry).ended.bit_count() == 1:
+        if array_id and ended and entry.runtime is not None and self._batches.siblings_of(entry).has_doubled:
             self.review_array(array_id, now)
         for question in entry.forecasts.finishes:
             others = reversed(members.values()) if question.cause == "batch" else ()
@@ -159,7 +160,7 @@ class WorkProgress:
             step.blocked = step.blocked or "some of its jobs are known only from history so far"
         if step.blocked:
             return None
-        like, started = step.entries[-1], (entry for entry in step.entries if entry.started_at is not None)
+        like, running = step.entries[-1], [entry for entry in step.entries if entry.started_at is not None]
         request = replace(like.request, job_id="what-if")
         prediction = self._forecaster.predict(request, like.scopes, now, queued=False, keep=False)
         return Part(
@@ -171,8 +172,14 @@ class WorkProgress:
             earliest=min((question.offset for question in questions), default=0),
             issued=step.entries[0].prediction,
             siblings=self._batches.siblings_of(like),
-            started=sorted(started, key=attrgetter("started_at")),
+            straggler=straggler_among(running, self._batches, now),
+            latest=math.inf if waiting else self._latest_end(running, now),
         )
+
+    def _latest_end(self, running: list[OpenJob], now: float) -> float:
+        """The seconds that their limits leave these jobs. Nothing bounds one that has outrun its limit."""
+        left = [self._forecaster.longest_run(one.request) - max(now - (one.started_at or 0), 0) for one in running]
+        return max(left) if min(left) > 0 else math.inf
 
     def _future(
         self, step: WorkStep, future: FutureStep, steps: list[WorkStep], after: list[int], now: float

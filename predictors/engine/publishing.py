@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from erelong_protocol.records import ArrayUpdate, Forecast, Job, Outcome
-from predictors.engine.batches import array_of
 from predictors.engine.finish import runtimes_of
 from predictors.engine.forecaster import Forecaster
 from predictors.engine.issuing import NO_ANSWER, differ, forecast_of, has_moved
@@ -110,8 +109,6 @@ class Publisher:
 
     def _enter(self, entry: OpenJob, job: Job, scopes: Scopes, stage: Stage, since: float) -> None:
         runtimes = runtimes_of(entry.prediction) if entry.prediction else _NO_RUNTIMES
-        if job.array_id and not array_of(entry):
-            job = replace(job, array_id=None, array_limit=None)
         self._features.enter(entry.key, job, scopes, stage, runtimes, float(since), self._clock.for_models)
 
     def count_as_running(self, entry: OpenJob) -> None:

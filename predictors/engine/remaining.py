@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from erelong_protocol.records import Score
-from predictors.distribution import LEVELS, MEDIAN, P10, P90
+from predictors.distribution import LEVELS, LOGITS, MEDIAN, P10, P90
 from predictors.engine.forecaster import MAX_WAIT, Forecaster
 from predictors.engine.job_store import JobStore
 from predictors.engine.open_job import OpenJob
@@ -31,9 +31,12 @@ PER_SUBMIT, PER_TICK, YOUNG_FACTOR, YOUNG_QUESTIONS = 0.25, 0.05, 6, 8000
 """Each event earns so many questions, which bounds their cost. A young model has more to learn."""
 MAX_CREDIT = 200.0
 MAX_QUESTIONS_OF_A_JOB = 32
+MARGIN = math.log(2)
+"""How far the log median may lie from the simulation's, where the job's first forecast does not bear it out."""
 
 _CAUSE, _START = COLUMN["backfill.cause"], COLUMN["backfill.start_expected"]
 _EARLIEST = COLUMN[EARLIEST]
+_SOONEST = 0.4 * LOGITS - MARGIN
 _NO_FORECAST = np.full(len(LEVELS), math.nan)
 
 
@@ -58,11 +61,8 @@ class RemainingWait:
         if simulated >= NEVER - 0.01 and (blocked := why_never(self._workload, group)):
             return WaitAnswer(blocked=blocked)
         left, guess, offset = _NO_FORECAST, simulated, WAIT.value(features.item(_EARLIEST))
-        if (
-            entry.queued_at is not None
-            and WAIT in prediction.targets
-            and not (offset or _is_outdated(prediction, group))
-        ):
+        is_outdated = _is_outdated(prediction, group)
+        if entry.queued_at is not None and WAIT in prediction.targets and not (offset or is_outdated):
             waited = max(now - entry.queued_at, 0)
             left = prediction.targets[WAIT].base.beyond(waited).less(waited).logs
             guess = (left.item(MEDIAN) + simulated) / 2 if simulated < NEVER - 0.01 else left.item(MEDIAN)
@@ -73,6 +73,10 @@ class RemainingWait:
             logs, weight = _anchored(distribution.logs, left, simulated), self._moments.first_weights.get(kind)
             medians = logs.item(MEDIAN), left.item(MEDIAN)
             distribution = replace(distribution, logs=logs + weight.best * (left - logs) if weight else logs)
+        elif is_outdated and simulated < NEVER - 0.01:
+            # Young models have learned to correct this array's earlier simulations, which went by the wrong runtime.
+            soonest = np.minimum(simulated + _SOONEST, distribution.ceiling)
+            distribution = replace(distribution, logs=np.maximum(distribution.logs, soonest))
         predicted = TargetPrediction(distribution, example, {}, {})
         question = Question(now, now + offset, predicted, row.estimated_start, kind, medians)
         return WaitAnswer(question, cause_of(self._workload, group, kind, now) if explained else None)
@@ -150,8 +154,6 @@ def _is_outdated(prediction: JobPrediction, group: Group) -> bool:
 
 def _anchored(logs: Floats, first: Floats, simulated: float) -> Floats:
     """Move a range whose median neither the first forecast nor the simulation comes near at all."""
-    median, margin = logs.item(MEDIAN), math.log(2)
-    shift = (
-        min(max(median, min(first.item(P10), simulated - margin)), max(first.item(P90), simulated + margin)) - median
-    )
+    lowest, highest = min(first.item(P10), simulated - MARGIN), max(first.item(P90), simulated + MARGIN)
+    shift = min(max(logs.item(MEDIAN), lowest), highest) - logs.item(MEDIAN)
     return np.maximum(logs + shift, REMAINING.log(0)) if shift else logs

@@ -68,10 +68,15 @@ class Siblings(Struct):
         return RUNTIME.value(self.mean + 2 * self.spread)
 
     @property
-    def straggling(self) -> float:
+    def straggler_age(self) -> float:
         """The age past which a job is no longer like those that have ended. The slowest of many takes longer anyway."""
         spreads = 1 + math.sqrt(2 * math.log(self.ended + 1))
         return RUNTIME.value(self.mean + spreads * self.spread) if self.ended else math.inf
+
+    @property
+    def has_doubled(self) -> bool:
+        """Whether 1, 2, 4, 8 and so on have ended."""
+        return self.ended.bit_count() == 1
 
     def add(self, runtime: float) -> None:
         self.ended += 1

@@ -148,9 +148,10 @@ class Workload(Struct, dict=True):
         if (array_id := group.job.array_id) and array_id not in self._arrays and is_last:
             self.pools.evict_first(key_of(ARRAY + array_id))
 
-    def review_array(self, array_id: str, forecast: Runtimes, siblings: Siblings, now: float) -> None:
-        """Move an array's runtimes from their `forecast`, by its tasks that have ended or are overdue."""
-        groups = {number: self.groups[number] for number in sorted(self._arrays.get(array_id, ()))}
+    def review_array(self, array_id: str, user: str | None, forecast: Runtimes, siblings: Siblings, now: float) -> None:
+        """Move the runtimes of a user's array from their `forecast`, by its tasks that have ended or are overdue."""
+        numbers = sorted(self._arrays.get(array_id, ()))
+        groups = {number: group for number in numbers if (group := self.groups[number]).job.user == user}
         running = [(len(one.members), now - one.since) for one in groups.values() if one.stage == "running"]
         if not siblings.ended and all(RUNTIME.log(max(age, 0)) <= forecast[MEDIAN_LEVEL] for _, age in running):
             return

@@ -8,7 +8,7 @@ from bisect import bisect
 import numpy as np
 from msgspec import Struct, field
 
-from predictors.distribution import LEVELS, MEDIAN, P10, P90, PUBLISHED
+from predictors.distribution import LEVELS, LOGITS, MEDIAN, P10, P90, PUBLISHED
 from predictors.kernel import kernel
 from predictors.state.arrays import Floats
 
@@ -28,7 +28,6 @@ BURST_SIZES = (8, 64)
 
 _HALF_A_SECOND = 0.008
 """On the log scale, for the shortest times. Less than that is lost in rounding."""
-_ODDS = np.log(LEVELS / (1 - LEVELS))
 
 
 class Conformal(Struct):
@@ -76,14 +75,14 @@ def _adapt(shifts: Floats, levels: Floats, issued: Floats, log: float, rate: flo
     allowed, missed = LOWER_MARGIN * LEVELS[P10], log < issued[P10] - _HALF_A_SECOND
     shifts[0] = min(max(shifts[0] + rate * (missed - allowed) / math.sqrt(allowed), 0.0), MAX_SHIFT)
     for j in range(MEDIAN):
-        levels[j] = 1 / (1 + math.exp(shifts[0] * min(_ODDS[j] / _ODDS[P10], 1.0) - _ODDS[j]))
+        levels[j] = 1 / (1 + math.exp(shifts[0] * min(LOGITS[j] / LOGITS[P10], 1.0) - LOGITS[j]))
     for k in range(2, len(PUBLISHED)):
         below, at = PUBLISHED[k - 1], PUBLISHED[k]
         allowed, missed = MARGIN * (1 - LEVELS[at]), log > issued[at] + 1e-3
         shifts[k] = min(max(shifts[k] + rate * (missed - allowed) / math.sqrt(allowed), 0.0), MAX_SHIFT)
         for j in range(below + 1, at + 1 if k + 1 < len(PUBLISHED) else len(LEVELS)):
-            share = min((_ODDS[j] - _ODDS[below]) / (_ODDS[at] - _ODDS[below]), 1.0)
-            odds = _ODDS[j] + shifts[k - 1] + share * (shifts[k] - shifts[k - 1])
+            share = min((LOGITS[j] - LOGITS[below]) / (LOGITS[at] - LOGITS[below]), 1.0)
+            odds = LOGITS[j] + shifts[k - 1] + share * (shifts[k] - shifts[k - 1])
             levels[j] = max(1 / (1 + math.exp(-odds)), levels[j - 1])
 
 

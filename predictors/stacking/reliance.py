@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct, field
 
-from predictors.distribution import LEVELS, MEDIAN
+from predictors.distribution import LEVELS, LOGITS, MEDIAN
 from predictors.kernel import routine
 from predictors.scheduler.features import NEVER
 from predictors.scheduler.starts import CAUSES
@@ -43,7 +43,7 @@ TOLERANCE, SMALL_ERROR = 1.25, 0.2
 """A simulation whose error is within this factor of the network's, with so much added to both, is as good as it."""
 
 _REGIME_OF = np.array([next(k for k, causes in enumerate(REGIMES) if cause in causes) for cause in CAUSES])
-_PRIOR_ERRORS = 0.8 * np.log(LEVELS / (1 - LEVELS))
+_PRIOR_ERRORS = 0.8 * LOGITS
 _UNPROVEN_SPREADS = UNPROVEN_SPREAD * np.minimum(0.4 + 1.2 * LEVELS, 1)  # what it misses mostly makes a wait longer
 _TAILS = np.minimum(LEVELS, 1 - LEVELS)
 _CAUTIOUS_LEVELS = np.where(LEVELS > 0.6, 1 - 0.7 * (1 - LEVELS), LEVELS)

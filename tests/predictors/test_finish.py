@@ -234,13 +234,73 @@ def test_an_array_unlike_its_forecast_goes_by_its_own_tasks(engine, size, runtim
     assert 0.6 < engine.array("99").remaining_seconds.p50 / (end - engine.now) < 1.5
 
 
-@pytest.mark.parametrize("size", [SLOTS, 2 * SLOTS])
-def test_an_array_does_not_end_before_its_task_that_hangs(engine, size):
-    tasks = varied(size, lambda task: 7000 if task == 3 else TASK + 5 * task)
+def hung(size):
+    return varied(size, lambda task: 7000 if task == 3 else TASK + 5 * task)
+
+
+def edit(task, time, **fields):
+    return event("changed", time, replace(task.request(), state="running", start_time=task.start_time, **fields))
+
+
+@pytest.mark.parametrize(("size", "is_edited"), [(SLOTS, False), (2 * SLOTS, False), (3 * SLOTS, True)])
+def test_an_array_does_not_end_before_its_task_that_hangs(engine, size, is_edited):
+    tasks = hung(size)
     run(until(START + 2000, events_of(tasks)), engine)
+    if is_edited:
+        engine.apply(edit(tasks[-1], engine.now, time_limit_seconds=7260))
     end, own = engine.array("99").remaining_seconds, engine.lookup("99_3").current.remaining_runtime_seconds
     assert end.p50 >= own.p50 - 1
     assert end.p90 >= own.p90 - 1 > 3 * TASK
+
+
+def test_a_job_that_waits_for_a_hung_array_runs_after_it(engine):
+    submit(engine, 8, state="held", depends_on=("99",))
+    run(until(START + 2000, events_of(hung(SLOTS))), engine)
+    first, second = engine.workflow("8").steps
+    assert first.finish_seconds.p50 == pytest.approx(engine.array("99").remaining_seconds.p50, rel=0.2)
+    assert second.finish_seconds.p50 - first.finish_seconds.p50 == pytest.approx(TASK, rel=0.3)
+
+
+def test_a_slow_task_does_not_bring_back_a_forecast_that_its_siblings_have_disproved(engine):
+    run(until(START + 45, events_of(varied(40, lambda task: 100 if task == 3 else 5))), engine)
+    end = engine.array("99").remaining_seconds
+    assert end.p10 < 56 < end.p90
+    assert end.p50 < TASK / 2
+
+
+def test_tasks_that_have_outrun_their_limit_are_not_about_to_end(engine):
+    run(until(START + 9000, events_of(varied(SLOTS, lambda _: 12_000))), engine)
+    end = engine.array("99").remaining_seconds
+    assert end.p10 < 3000 < end.p90
+
+
+def test_an_array_far_shorter_than_forecast_still_queues_where_no_job_has_waited():
+    engine, tasks = Engine("c", BASE), varied(300, lambda task: 55 + task % 11)
+    earlier = [task for k in range(30) for task in array(k, SLOTS, START - (30 - k) * 40_000, seconds=5000)]
+    run([event("capacity", 1, cpus=SLOTS), *events_of(earlier), event("resources", START, resources=POOL)], engine)
+    ticks = [event("tick", time) for time in range(START, START + 600, 10)]
+    run(sorted([*until(START + 600, events_of(tasks)), *ticks], key=lambda one: one.time), engine)
+    end, last = engine.array("99").remaining_seconds, engine.lookup("99_299").current.remaining_wait_seconds
+    assert end.p10 < max(task.end_time for task in tasks) - engine.now < end.p90
+    assert last.p10 < tasks[-1].start_time - engine.now < last.p90
+
+
+def test_an_edit_of_one_task_leaves_the_others_waits_alone(history):
+    def last_wait(*edits):
+        engine = Engine.restore(history)
+        run(sorted([*until(START + 1000, events_of(tasks)), *edits], key=lambda one: one.time), engine)
+        return engine.lookup("99_199").current.remaining_wait_seconds
+
+    tasks = varied(20 * SLOTS, lambda task: 3000 if task == 0 else TASK)
+    edited, usual = last_wait(edit(tasks[0], START + 20, time_limit_seconds=60)), last_wait()
+    assert (edited.p10, edited.p90) == pytest.approx((usual.p10, usual.p90), rel=0.15)
+
+
+def test_an_array_under_an_id_that_another_user_has_keeps_its_throttle(engine):
+    submit(engine, "a", array_id="sweep", running=True)
+    for task in range(40):
+        submit(engine, task, array_id="sweep", user="bob", array_limit=2, running=task < 2)
+    assert engine.lookup("39").current.cause.kind == "throttle"
 
 
 def test_an_array_whose_tasks_all_run_ends_by_the_limit_of_the_last(engine):
