@@ -134,6 +134,7 @@ def _stretched(
         if part.waiting:
             ends[k] = part.earliest + np.maximum(ends[k] - part.earliest, 0) * stretch
         ends[k] = final if k == last else np.minimum(np.maximum.accumulate(ends[k]), final)
+        ends[k] = np.minimum(ends[k], part.latest)
         if part.after:
             starts[k] = part.earliest + np.maximum(starts[k] - part.earliest, 0) * stretch
             starts[k] = np.maximum.accumulate(np.maximum(starts[k], ends[part.after].max(axis=0)))
@@ -281,7 +282,10 @@ def _predicted(parts: Sequence[Part], critical: list[int], runs: _Runs, forecast
 
 
 def _reach_towards(ends: Floats, distribution: Distribution) -> None:
-    """Widen a range to within a factor of two of the runs' `ends`. Work may be unlike any that the network has seen."""
+    """Bring the median, and the quantiles below it, within a factor of two of the runs' `ends`.
+
+    Work may be unlike any that the network has seen. The runs' upper tail is no guide, as it is the waits' own.
+    """
     logs, runs = distribution.logs, np.interp(LEVELS, _LEVELS, np.sort(ends))
     np.minimum(logs, np.log(2 * runs + FINISH.floor), out=logs, where=LOGITS <= 0)
-    np.maximum(logs, np.log(runs / 2 + FINISH.floor).clip(max=distribution.ceiling), out=logs, where=LOGITS >= 0)
+    np.maximum(logs, min(FINISH.log(runs[MEDIAN] / 2), distribution.ceiling), out=logs, where=LOGITS >= 0)

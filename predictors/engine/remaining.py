@@ -31,12 +31,11 @@ PER_SUBMIT, PER_TICK, YOUNG_FACTOR, YOUNG_QUESTIONS = 0.25, 0.05, 6, 8000
 """Each event earns so many questions, which bounds their cost. A young model has more to learn."""
 MAX_CREDIT = 200.0
 MAX_QUESTIONS_OF_A_JOB = 32
-MARGIN = math.log(2)
-"""How far the log median may lie from the simulation's, where the job's first forecast does not bear it out."""
 
 _CAUSE, _START = COLUMN["backfill.cause"], COLUMN["backfill.start_expected"]
 _EARLIEST = COLUMN[EARLIEST]
-_SOONEST = 0.4 * LOGITS - MARGIN
+_SOONEST = np.where(LOGITS < 0, 0.6, 0.15) * LOGITS
+"""The least that a task's log quantiles may be, beside the simulation's median, once its first forecast is outdated."""
 _NO_FORECAST = np.full(len(LEVELS), math.nan)
 
 
@@ -73,7 +72,7 @@ class RemainingWait:
             logs, weight = _anchored(distribution.logs, left, simulated), self._moments.first_weights.get(kind)
             medians = logs.item(MEDIAN), left.item(MEDIAN)
             distribution = replace(distribution, logs=logs + weight.best * (left - logs) if weight else logs)
-        elif is_outdated and simulated < NEVER - 0.01:
+        elif is_outdated and kind != "unknown" and simulated < NEVER - 0.01:
             # Young models have learned to correct this array's earlier simulations, which went by the wrong runtime.
             soonest = np.minimum(simulated + _SOONEST, distribution.ceiling)
             distribution = replace(distribution, logs=np.maximum(distribution.logs, soonest))
@@ -154,6 +153,7 @@ def _is_outdated(prediction: JobPrediction, group: Group) -> bool:
 
 def _anchored(logs: Floats, first: Floats, simulated: float) -> Floats:
     """Move a range whose median neither the first forecast nor the simulation comes near at all."""
-    lowest, highest = min(first.item(P10), simulated - MARGIN), max(first.item(P90), simulated + MARGIN)
+    margin = math.log(2)
+    lowest, highest = min(first.item(P10), simulated - margin), max(first.item(P90), simulated + margin)
     shift = min(max(logs.item(MEDIAN), lowest), highest) - logs.item(MEDIAN)
     return np.maximum(logs + shift, REMAINING.log(0)) if shift else logs

@@ -285,6 +285,15 @@ def test_an_array_far_shorter_than_forecast_still_queues_where_no_job_has_waited
     assert last.p10 < tasks[-1].start_time - engine.now < last.p90
 
 
+def test_a_throttled_array_far_shorter_than_forecast_waits_for_its_own_tasks(engine):
+    fields = {"name": "task", "array_id": "99", "array_limit": 2}
+    tasks = [finished(f"99_{task}", START, 1 + 100 * (task // 2), 100, **fields) for task in range(40)]
+    ticks = [event("tick", time) for time in range(START, START + 550, 60)]
+    run(sorted([*until(START + 550, events_of(tasks)), *ticks], key=lambda one: one.time), engine)
+    last = engine.lookup("99_39").current.remaining_wait_seconds
+    assert last.p50 == pytest.approx(tasks[-1].start_time - engine.now, rel=0.2)
+
+
 def test_an_edit_of_one_task_leaves_the_others_waits_alone(history):
     def last_wait(*edits):
         engine = Engine.restore(history)
