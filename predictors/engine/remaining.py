@@ -72,7 +72,7 @@ class RemainingWait:
             logs, weight = _anchored(distribution.logs, left, simulated), self._moments.first_weights.get(kind)
             medians = logs.item(MEDIAN), left.item(MEDIAN)
             distribution = replace(distribution, logs=logs + weight.best * (left - logs) if weight else logs)
-        elif is_outdated and kind != "unknown" and simulated < NEVER - 0.01:
+        elif is_outdated and _is_moving(group, now) and simulated < NEVER - 0.01:
             # Young models have learned to correct this array's earlier simulations, which went by the wrong runtime.
             soonest = np.minimum(simulated + _SOONEST, distribution.ceiling)
             distribution = replace(distribution, logs=np.maximum(distribution.logs, soonest))
@@ -149,6 +149,11 @@ class RemainingWait:
 def _is_outdated(prediction: JobPrediction, group: Group) -> bool:
     """Whether a task's first forecast went by a runtime that its array has shown to be far off."""
     return group.informed and RUNTIME.error(prediction.targets[RUNTIME].base.at(MEDIAN), group.expected) > math.log(2)
+
+
+def _is_moving(group: Group, now: float) -> bool:
+    """Whether one of these tasks has started lately. If not, something other than their own pace holds them up."""
+    return now - group.moved_at < 2 * group.expected + MOMENT_GAP
 
 
 def _anchored(logs: Floats, first: Floats, simulated: float) -> Floats:
